@@ -1,0 +1,1 @@
+"""Gymnasium envs: thin shells on `tasks.Task`. This file stays empty so that registering them imports nothing."""

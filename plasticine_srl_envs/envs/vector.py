@@ -1,0 +1,92 @@
+"""The native vector env: one batched simulation, with the behaviour of `SyncVectorEnv`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from .. import limits
+from ..rendering.camera import Camera
+from ..tasks.names import EPISODE_STEPS
+from ..tasks.task import Task
+from . import episodes
+from .episodes import Episodes, Observations
+
+
+class PlasticineVectorEnv(VectorEnv):
+    """What `gym.make_vec("PlasticineRope-v0", num_envs)` builds. Other arguments are those of `PlasticineEnv`."""
+
+    metadata = episodes.METADATA | {"autoreset_mode": AutoresetMode.NEXT_STEP}
+
+    def __init__(
+        self,
+        task: Any,
+        num_envs: int = 1,
+        max_episode_steps: int = EPISODE_STEPS,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        render_mode: str | None = None,
+        camera: Camera | Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> None:
+        self.task = Task(task, **settings)
+        self.num_envs = limits.batch("num_envs", num_envs, self.task.n_particles)
+        self.max_episode_steps = limits.count("max_episode_steps", max_episode_steps)
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
+        self.render_mode, self.camera = render_mode, episodes.camera_for(self.task, camera)
+        self.single_observation_space = episodes.observation_space(self.task)
+        self.single_action_space = episodes.action_space(self.task)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self._episodes = Episodes(self.task, self.num_envs, render_mode)
+        self._steps = np.zeros(self.num_envs, int)
+        self._ended = np.zeros(self.num_envs, bool)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Observations, dict]:
+        """`options` may have "points" and "tools", for all envs or for each, and "reset_mask"."""
+        super().reset(seed=seed[0] if isinstance(seed, list) else seed)
+        mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
+        if mask.shape != (self.num_envs,) or mask.dtype != bool or not mask.any():
+            raise ValueError(f"reset_mask must be {self.num_envs} booleans, at least one of them true, not {mask!r}.")
+        self._restart(mask, options)
+        return self._episodes.observations(), _masked(self._episodes.infos(), mask)
+
+    def _restart(self, mask: np.ndarray, options: Mapping[str, Any] | None = None) -> None:
+        self._episodes.reset(options, mask)
+        self._steps[mask], self._ended[mask] = 0, False
+
+    def step(self, actions: Any) -> tuple[Observations, np.ndarray, np.ndarray, np.ndarray, dict]:
+        stale = self._ended.copy()
+        if stale.any() and self.autoreset_mode is AutoresetMode.DISABLED:
+            raise ResetNeeded(f"Envs {np.flatnonzero(stale).tolist()} have ended; reset them with a reset_mask.")
+        rewards, diverged = self._episodes.step(actions)
+        rewards[stale], diverged[stale] = 0, False
+        self._steps += 1
+        truncated = (diverged | (self._steps >= self.max_episode_steps)) & ~stale
+        self._ended = truncated.copy()
+        if stale.any():
+            self._restart(stale)
+        extra = _masked({"diverged": diverged}, diverged) if diverged.any() else {}
+        if self.autoreset_mode is AutoresetMode.SAME_STEP and truncated.any():
+            extra = self._finals(truncated, extra)
+            self._restart(truncated)
+        infos = _masked(self._episodes.infos(), np.ones(self.num_envs, bool)) | extra
+        return self._episodes.observations(), rewards, np.zeros(self.num_envs, bool), truncated, infos
+
+    def _finals(self, ended: np.ndarray, extra: dict[str, Any]) -> dict[str, Any]:
+        observations, final = self._episodes.observations(), np.full(self.num_envs, None)
+        for index in np.flatnonzero(ended):
+            final[index] = {name: batch[index] for name, batch in observations.items()}
+        info = _masked(self._episodes.infos(), ended) | extra
+        return {"final_obs": final, "_final_obs": ended.copy(), "final_info": info, "_final_info": ended.copy()}
+
+    def render(self) -> Any:
+        return tuple(self._episodes.render(index, self.camera) for index in range(self.num_envs))
+
+
+def _masked(infos: dict[str, np.ndarray], mask: np.ndarray) -> dict[str, Any]:
+    """Gymnasium's form: zero for the envs that have no entry, and `_key` to say which have."""
+    return {key: values * mask for key, values in infos.items()} | {f"_{key}": mask.copy() for key in infos}

@@ -1,0 +1,275 @@
+"""The sparse grid, and transfers between it and a block of particles.
+
+Grids are stored densely, but each part lists the nodes that its particles touch (about 1%) and
+visits only those. A part has two `shared` grids, which it scatters into by turns while other parts
+read the one before, and a `local` grid to gather from.
+
+`scatter` and `gather` are each other's adjoints with respect to the values; `slope` is the adjoint
+of both with respect to the particles' positions. All three factor the 27 weights by axis.
+"""
+
+import itertools
+from typing import Any
+
+import taichi as ti
+import torch
+
+from . import particles
+from .constants import GRID
+from .lanes import Value, entries, inline, lane, run, store, total, vector
+from .program import Array, Phase, Workspace
+from .terms import Scalar, Tensor, array, floor
+
+# y varies slowest, since material lies low. The strides avoid powers of two, which collide in caches.
+_X, _Y = GRID + 4, (GRID + 4) * (GRID + 3)
+_NODES = _Y * GRID
+_STENCIL = [i * _X + j * _Y + k for i, j, k in itertools.product(range(3), repeat=3)]
+
+ARRAYS = {
+    "shared": Array("node", None, ("part", 2, _NODES), flat=True),
+    "local": Array("node", None, ("part", _NODES), flat=True),
+    "cell_seen": Array("int", None, ("part", _NODES), flat=True),
+    "node_seen": Array("int", None, ("part", _NODES), flat=True),
+    "listed": Array("block", "part", ("node_blocks",)),
+    "listed_count": Array("int", "part", (32,)),  # Only the first is used; the rest keep parts a cache line apart.
+}
+
+
+def shared(w: Workspace, turn: Value, part: Value = None) -> Value:
+    """Where one of a part's shared grids starts. By default it is the workspace's own part."""
+    return (2 * (w.own_part if part is None else part) + (turn & 1)) * _NODES
+
+
+def _own(w: Workspace) -> Value:
+    """Where the part's grid starts in the other arrays."""
+    return w.own_part * _NODES
+
+
+# ---- Particles' stencils
+
+
+def _corner(x: Tensor) -> Scalar:
+    """The index of the stencil's first node, as a float."""
+    return (particles.centre_node(x) - 1) @ array([_X, _Y, 1])
+
+
+@inline
+def _address(start: Value, corner: Value) -> Value:
+    """Whatever the particle's position, NaN included, its stencil stays inside the grid."""
+    inside = ti.min(ti.cast(ti.cast(corner, ti.i32), ti.u32), ti.u32(_NODES - 1 - _STENCIL[-1]))
+    # The mask changes nothing. It shows LLVM that adding the stencil's offsets cannot overflow.
+    return (start + ti.cast(inside, ti.i32)) & (2**30 - 1)
+
+
+def _stencil(grid: Any, address: Value) -> list[Value]:
+    return [grid[address + offset] for offset in _STENCIL]
+
+
+def _spread(weights: Tensor, field: Tensor) -> list[Scalar]:
+    """w(o) · field(o) at each of the 27 nodes."""
+
+    def along(axis: int, values: Tensor) -> list[Tensor]:
+        constant, step, *later = values
+        return [
+            array([constant + o * step if o >= 0 else constant - step, *later]) * w
+            for o, w in zip((-1, 0, 1), weights[axis], strict=True)
+        ]
+
+    return [node[0] for plane in along(0, field) for row in along(1, plane) for node in along(2, row)]
+
+
+def _moments(weights: Tensor, nodes: Tensor) -> list[Scalar]:
+    """Σ w(o) u(o) · (1, oₓ, o_y, o_z)."""
+
+    def along(axis: int, three: list[list[Scalar]]) -> list[Scalar]:
+        low, middle, high = (array(values) * w for values, w in zip(three, weights[axis], strict=True))
+        constant, *earlier = low + high + middle
+        return [constant, high[0] - low[0], *earlier]
+
+    planes = nodes.reshape(3, 3, 3, 1)
+    return along(0, [along(1, [along(2, row) for row in plane]) for plane in planes])
+
+
+def _slope(weights: Tensor, slopes: Tensor, field: Tensor, nodes: Tensor) -> list[Scalar]:
+    """Σ ∇w(o) u(o) field(o), still to be summed over the four components."""
+    products = (nodes * array(_spread(array([[1] * 3] * 3), field))).reshape(3, 3, 3)
+    rows, row_slopes = products @ weights[2], products @ slopes[2]
+    return [slopes[0] @ (rows @ weights[1]), weights[0] @ (rows @ slopes[1]), weights[0] @ (row_slopes @ weights[1])]
+
+
+def _node_values(w: Workspace, field: Value, index: Value) -> list[Value]:
+    return [
+        vector(row, w.real) if any(not isinstance(x, int) for x in row) or any(row) else 0 for row in lane(field, index)
+    ]
+
+
+@inline
+def scatter(w: Workspace, turn: Value, block: Value, x: Value, field: Value) -> None:
+    """Add each particle's weighted field to the part's shared grid. Its nodes must be listed."""
+    corner, weights, start = run(_corner, x), run(particles.weights, x), shared(w, turn)
+    for i in range(w.filled(block, w.n)):
+        address = _address(start, corner[i])
+        values = run(_spread, lane(weights, i), _node_values(w, field, i))
+        for node, value in ti.static(zip(_stencil(w.shared, address), values)):  # noqa: B905
+            w.add(node, value)
+
+
+@inline
+def gather(w: Workspace, block: Value, x: Value) -> Value:
+    """The moments (4, 4) of the local grid at each particle."""
+    corner, weights, start = run(_corner, x), run(particles.weights, x), _own(w)
+    moments = w.zeros(4, 4)
+    for i in range(w.filled(block, w.n)):
+        address = _address(start, corner[i])
+        sums = run(_moments, lane(weights, i), _stencil(w.local, address))
+        store(lane(moments, i), [entries(row) for row in sums])
+    return moments
+
+
+@inline
+def slope(w: Workspace, block: Value, x: Value, field: Value) -> Value:
+    """The gradient (3,) of Σ w · local grid · field with respect to x, through the weights alone."""
+    corner, weights, slopes = run(_corner, x), run(particles.weights, x), run(particles.weight_slopes, x)
+    result, start = w.zeros(3), _own(w)
+    for i in range(w.filled(block, w.n)):
+        address = _address(start, corner[i])
+        sums = run(_slope, lane(weights, i), lane(slopes, i), _node_values(w, field, i), _stencil(w.local, address))
+        store(lane(result, i), [total(row) for row in sums])
+    return result
+
+
+# ---- The list of nodes
+
+
+@inline
+def list_nodes(w: Workspace, block: Value, x: Value) -> None:
+    """Make sure that the nodes of these particles' stencils are on the part's list."""
+    corner, start = run(_corner, x), _own(w)
+    for i in range(w.filled(block, w.n)):
+        cell = _address(start, corner[i])
+        if w.cell_seen[cell] == 0:
+            w.cell_seen[cell] = 1
+            for dx in range(3):
+                for dy in range(3):
+                    for dz in ti.static(range(3)):
+                        node = cell + dx * _X + dy * _Y + dz
+                        if w.node_seen[node] == 0:  # noqa: SIM102
+                            if w.add(w.node_seen[node], 1) == 0:
+                                place = w.add(w.listed_count[0], 1)
+                                w.listed[place // w.lanes][place % w.lanes] = ti.cast(node - start, w.real)
+
+
+def _coordinates(index: Scalar) -> Tensor:
+    y = floor((index + 0.5) / _Y)
+    x = floor((index - y * _Y + 0.5) / _X)
+    return array([x, y, index - y * _Y - x * _X])
+
+
+def coordinates(w: Workspace, block: Value) -> Value:
+    """Where a block of listed nodes lies, in cells (3,)."""
+    return run(_coordinates, w.listed[block])
+
+
+def listed_in(w: Workspace, block: Value) -> Value:
+    """How many nodes a block holds."""
+    return w.filled(block, w.listed_count[0])
+
+
+def _listed(w: Workspace, block: Value, index: Value) -> Value:
+    return ti.cast(lane(w.listed[block], index), ti.i32)
+
+
+def lay_out(dense: torch.Tensor) -> torch.Tensor:
+    """From (64, 64, 64, k), indexed by x, y and z, to the rows that `read_table` takes."""
+    padded = torch.nn.functional.pad(dense.transpose(0, 1), (0, 0, 0, _X - GRID, 0, _Y // _X - GRID))
+    return padded.flatten(0, 2)
+
+
+def table(columns: int) -> Array:
+    return Array("real", None, (_NODES,), columns, "input")
+
+
+@inline
+def read_table(w: Workspace, rows: Any, block: Value) -> Value:
+    """The rows of a block of listed nodes."""
+    values = w.zeros(rows.row)
+    for i in range(listed_in(w, block)):
+        store(lane(values, i), rows[_listed(w, block, i)])
+    return values
+
+
+@inline
+def read_shared(w: Workspace, turn: Value, block: Value, first_part: Value, parts: Value) -> Value:
+    """The sum (4,) of some parts' shared grids at a block of listed nodes."""
+    values = w.zeros(4)
+    for i in range(listed_in(w, block)):
+        node = _listed(w, block, i)
+        value = w.shared[shared(w, turn, first_part) + node]
+        for other in range(1, parts):
+            value = value + w.shared[shared(w, turn, first_part + other) + node]
+        store(lane(values, i), entries(value))
+    return values
+
+
+@inline
+def collect(w: Workspace, turn: Value, block: Value) -> Value:
+    """What all parts scattered to these nodes. Also clears the part's other shared grid for the next turn."""
+    write_shared(w, turn + 1, block, [0, 0, 0, 0])
+    return read_shared(w, turn, block, w.first_part, w.parts)
+
+
+@inline
+def _write(w: Workspace, grid: Any, start: Value, block: Value, values: Value) -> None:
+    for i in range(listed_in(w, block)):
+        grid[start + _listed(w, block, i)] = vector(lane(values, i), w.real)
+
+
+def write_shared(w: Workspace, turn: Value, block: Value, values: Value) -> None:
+    _write(w, w.shared, shared(w, turn), block, values)
+
+
+def write_local(w: Workspace, block: Value, values: Value) -> None:
+    _write(w, w.local, _own(w), block, values)
+
+
+@inline
+def _clear_nodes(w: Workspace, _: Value, block: Value) -> None:
+    for turn in range(2):
+        write_shared(w, turn, block, [0, 0, 0, 0])
+    for i in range(listed_in(w, block)):
+        node = _own(w) + _listed(w, block, i)
+        w.cell_seen[node], w.node_seen[node] = 0, 0
+
+
+@inline
+def _clear_list(w: Workspace, _: Value, __: Value) -> None:
+    w.listed_count[0] = 0
+
+
+def clean_up(stage: int) -> list[Phase]:
+    """The last phases of every program, which leave the grids empty."""
+    return [Phase(_clear_nodes, "nodes", stage), Phase(_clear_list, "once", stage)]
+
+
+# ---- Between the caller's arrays, a particle a row, and blocks
+
+
+@inline
+def load_block(w: Workspace, rows: Any, block: Value) -> Value:
+    """Spare lanes repeat the last particle, so that they hold sound numbers."""
+    values = w.zeros(rows.row)
+    for i in range(w.lanes):
+        store(lane(values, i), rows[ti.min(block * w.lanes + i, w.n - 1)])
+    return values
+
+
+@inline
+def store_block(w: Workspace, rows: Any, block: Value, values: Value) -> None:
+    for i in range(w.filled(block, w.n)):
+        store(rows[block * w.lanes + i], lane(values, i))
+
+
+@inline
+def in_use(w: Workspace, block: Value) -> Value:
+    """One in the lanes that hold a particle, and zero in the spare ones."""
+    return vector([ti.cast(ti.select(block * w.lanes + i < w.n, 1, 0), w.real) for i in range(w.lanes)], w.real)

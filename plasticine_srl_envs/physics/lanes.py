@@ -1,0 +1,84 @@
+"""Run equations inside a Taichi kernel, on a block of particles or nodes at once.
+
+On the CPU a block is a SIMD vector with one particle in each *lane*; on a GPU it has one lane.
+Vectors and matrices are Python lists of such values. Everything here runs while a kernel compiles.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import taichi as ti
+from taichi._lib import core
+from taichi.lang import impl
+from taichi.lang.expr import Expr
+from taichi.lang.matrix import make_matrix
+
+from . import terms
+
+#: A Taichi expression, or nested lists of them.
+Value = Any
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_INSTRUCTIONS = {
+    "add": core.expr_add,
+    "subtract": core.expr_sub,
+    "multiply": core.expr_mul,
+    "divide": core.expr_truediv,
+    "less": core.expr_cmp_lt,
+    "sqrt": core.expr_sqrt,
+    "floor": core.expr_floor,
+    "where": core.expr_select,
+}
+
+
+def inline(function: _F) -> _F:
+    """`ti.func` with every argument passed by reference, which leaves the annotations to Python."""
+    function.__annotations__ = dict.fromkeys(inspect.signature(function).parameters, ti.template())
+    return cast(_F, ti.func(function))
+
+
+def run(equation: Callable[..., Any], *arguments: Value) -> Value:
+    """Emit an equation. Scalars among the arguments are spread over the lanes of the others."""
+    inputs = [value for value in terms.leaves(arguments) if isinstance(value, Expr)]
+    types = [value.ptr.get_rvalue_type() for value in inputs]
+    width = max((kind.shape() or [0])[0] for kind in types)
+    real = types[0].element_type()
+
+    def spread(value: Expr) -> Expr:
+        value = impl.expr_init(value)
+        return value if value.is_tensor() or not width else impl.expr_init(make_matrix([value] * width, real))
+
+    def instruction(build: Callable[..., Any]) -> Callable[..., Expr]:
+        return lambda *operands: impl.expr_init(Expr(build(*(operand.ptr for operand in operands))))
+
+    operations = {name: instruction(build) for name, build in _INSTRUCTIONS.items()}
+    operations |= {"input": spread, "constant": lambda number: spread(Expr(number, dtype=real))}
+    return terms.evaluate(equation, arguments, operations)
+
+
+def store(targets: Value, values: Value) -> None:
+    """Assign nested lists, element by element."""
+    for target, value in zip(terms.leaves(targets), terms.leaves(values), strict=True):
+        target._assign(value)
+
+
+def lane(values: Value, index: Value) -> Value:
+    """One lane of each value, to read or to assign. A constant stands for itself in every lane."""
+    return terms.map_leaves(lambda x: impl.subscript(None, x, index) if isinstance(x, Expr) else x, values)
+
+
+def vector(values: Value, real: Any) -> Value:
+    """A Taichi vector from a list of scalars."""
+    return make_matrix([x if isinstance(x, Expr) else Expr(float(x), dtype=real) for x in values], real)
+
+
+def entries(value: Value) -> list[Value]:
+    """The scalars of a Taichi vector."""
+    return [impl.subscript(None, value, index) for index in range(value.n)]
+
+
+def total(value: Value) -> Value:
+    """The sum over the lanes."""
+    first, *others = entries(value)
+    return sum(others, first)

@@ -1,0 +1,152 @@
+"""How a computation is described, apart from the threads that run it.
+
+A program is a list of *phases*, each a Taichi function of one block of particles or nodes. It runs
+in *stages*: within one, phases follow in the order listed.
+
+Each env in flight occupies a *slot* of scratch memory. Its particles are split into *parts*, each
+with grids of its own, so that threads need no atomics. A part may read what another wrote only in
+a later stage. The split does not depend on the batch or the number of threads, so results do not.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import taichi as ti
+from taichi.lang import impl
+from taichi.lang.expr import Expr
+from taichi.lang.matrix import make_matrix
+
+from .lanes import Value
+from .tools import Tool
+
+
+@dataclass(frozen=True)
+class Array:
+    """An array that a program uses.
+
+    Attributes:
+        element: "real" is the simulation's float type; a "block" has one real a lane, a "node" four.
+        owner: what the first axis runs over. Phases leave that index out.
+        shape: the other axes, as numbers or as names of sizes ("n", "blocks", "node_blocks", "parts").
+        row: the length of a last axis that phases see as a list.
+        role: "input" comes from the caller; an "output" goes back to it, and a "sum" starts at zero first.
+        flat: phases work out one index themselves, which is faster in inner loops.
+    """
+
+    element: Literal["real", "block", "node", "double", "int"]
+    owner: Literal["env", "slot", "part", None]
+    shape: tuple[int | str, ...] = ()
+    row: int | None = None
+    role: Literal["input", "output", "sum", "scratch"] = "scratch"
+    flat: bool = False
+
+    @property
+    def axes(self) -> int:
+        return 1 if self.flat else (self.owner is not None) + len(self.shape) + (self.row is not None)
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Call `function(workspace, substep, block)` for each of `substeps`, a stage each from `first_stage` on."""
+
+    function: Callable[["Workspace", Value, Value], None]
+    over: Literal["once", "particles", "nodes"]
+    first_stage: int
+    substeps: range = range(1)
+
+    @property
+    def stages(self) -> range:
+        return range(self.first_stage, self.first_stage + len(self.substeps))
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    arrays: Mapping[str, Array]
+    phases: Sequence[Phase]
+    tools: Sequence[Tool]
+    #: Whether an env's particles may be split into parts.
+    divisible: bool = True
+    #: Whether every substep is kept, for an adjoint.
+    records: bool = False
+
+    @property
+    def stages(self) -> int:
+        return max(phase.stages.stop for phase in self.phases)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a program is compiled for."""
+
+    real: Any
+    lanes: int
+    #: Whether blocks of one part run at the same time, as on a GPU.
+    concurrent: bool
+
+    def element_type(self, array: Array) -> Any:
+        if array.element in ("block", "node"):
+            return ti.types.vector(self.lanes if array.element == "block" else 4, self.real).tensor_type
+        return {"real": self.real, "double": ti.f64, "int": ti.i32}[array.element]
+
+
+class _View:
+    """An array as one part sees it."""
+
+    def __init__(self, array: Any, prefix: tuple[Value, ...], row: int | None) -> None:
+        self._array, self._prefix, self.row = array, prefix, row
+
+    def __getitem__(self, index: Value) -> Value:
+        index = (*self._prefix, *(index if isinstance(index, tuple) else (index,)))
+        if self.row is None:
+            return impl.subscript(None, self._array, *index)
+        return [impl.subscript(None, self._array, *index, column) for column in range(self.row)]
+
+
+class Workspace:
+    """What a phase works on: the program's arrays as attributes, seen from one part of one env."""
+
+    _data_oriented = True  # Tells Taichi to pass it through as a Python object.
+
+    def __init__(
+        self, program: Program, target: Target, arguments: Mapping[str, Any], env: Value, slot: Value, part: Value
+    ) -> None:
+        self.tools, self.records = program.tools, program.records
+        self.real, self.lanes, self.concurrent = target.real, target.lanes, target.concurrent
+        self.n, self.parts, self.part = arguments["n"], arguments["parts"], part
+        self.first_part = impl.expr_init(slot * self.parts)
+        self.own_part = impl.expr_init(self.first_part + part)
+        prefixes = {"env": (env,), "slot": (slot,), "part": (self.own_part,), None: ()}
+        self._views = {
+            name: _View(arguments[name], prefixes[array.owner], array.row) for name, array in program.arrays.items()
+        }
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._views:
+            raise AttributeError(name)
+        return self._views[name]
+
+    def zeros(self, *shape: int) -> Value:
+        """Nested lists of blocks."""
+        if shape:
+            return [self.zeros(*shape[1:]) for _ in range(shape[0])]
+        return make_matrix([Expr(0.0, dtype=self.real)] * self.lanes)
+
+    def filled(self, block: Value, count: Value) -> Value:
+        """How many lanes of a block are in use, when there are `count` items in all."""
+        return ti.min(self.lanes, count - block * self.lanes)
+
+    def add(self, target: Value, value: Value) -> Value:
+        """Add to memory that other blocks of this part add to as well. Returns what it held."""
+        if self.concurrent:
+            return impl.expr_init(ti.atomic_add(target, value))
+        before = impl.expr_init(target)
+        target._assign(before + value)
+        return before
+
+    def raise_to(self, target: Value, value: Value) -> None:
+        """Like `add`, for a maximum."""
+        if self.concurrent:
+            impl.expr_init(ti.atomic_max(target, value))
+        else:
+            target._assign(ti.max(target, value))

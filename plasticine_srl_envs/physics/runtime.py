@@ -1,0 +1,154 @@
+"""Starting Taichi, and compiling and launching kernels on it.
+
+Taichi starts at the first launch, never at import, so that workers can fork before it. A runtime
+that the user started is left as it is, and their later `ti.init` only costs a recompile.
+
+This module and `lanes` reach below Taichi's public interface, for SIMD code and for launches that
+cost microseconds. That is why the package pins Taichi's version.
+"""
+
+import contextlib
+import io
+import multiprocessing
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import taichi as ti
+import torch
+from taichi._lib import core
+from taichi.lang import impl
+from taichi.lang.kernel_arguments import decl_ndarray_arg, decl_scalar_arg
+
+#: Held around every use of Taichi and of the shared scratch memory.
+LOCK = threading.RLock()
+
+# Taichi's own passes take minutes on long straight-line code and add nothing to LLVM's.
+_OPTIONS = {
+    "advanced_optimization": False,
+    "cfg_optimization": False,
+    "make_cpu_multithreading_loop": False,
+    "cpu_block_dim_adaptive": False,
+    "make_thread_local": False,
+    "cache_loop_invariant_global_vars": False,
+    "fast_math": True,
+    "debug": False,
+    "check_out_of_bound": False,
+}
+
+_forked_after_start = False
+
+
+def _after_fork() -> None:
+    global _forked_after_start
+    _forked_after_start = impl.get_runtime().prog is not None
+    torch.set_num_threads(1)  # Torch's thread pool does not survive a fork either, and would hang.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def cores() -> int:
+    """The processors that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def threads() -> int:
+    """As many as torch uses, so that one setting governs both; one in a worker process, whose siblings need the rest."""
+    return 1 if multiprocessing.parent_process() else min(torch.get_num_threads(), cores())
+
+
+@contextlib.contextmanager
+def exclusive() -> Iterator[None]:
+    """Wait for other threads' kernels. Refuses in a forked child, where Taichi would hang."""
+    if _forked_after_start:
+        raise RuntimeError(
+            "This process was forked after the simulator had started, and Taichi cannot run in it. Start workers with "
+            "'spawn': SubprocVecEnv(..., start_method='spawn') or make_vec(..., vector_kwargs={'context': 'spawn'})."
+        )
+    with LOCK:
+        yield
+
+
+def _program(device: torch.device) -> Any:
+    arch = ti.cuda if device.type == "cuda" else core.host_arch()
+    if impl.get_runtime().prog is None:
+        with contextlib.redirect_stdout(io.StringIO()):
+            ti.init(arch=arch, enable_fallback=False, cpu_max_num_threads=cores(), log_level=ti.ERROR)
+    program = impl.get_runtime().prog
+    if program.config().arch != arch:
+        raise RuntimeError(
+            f"Taichi already runs on {program.config().arch.name} in this process, so it cannot simulate on "
+            f"{device.type}. Use one device in a process, and give any ti.init of your own the same one."
+        )
+    return program
+
+
+@contextlib.contextmanager
+def _configured(config: Any, options: Mapping[str, Any]) -> Iterator[None]:
+    before = {name: getattr(config, name) for name in options}
+    try:
+        for name, value in options.items():
+            setattr(config, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(config, name, value)
+
+
+class Kernel:
+    """A kernel over named arrays and integers, compiled at its first launch.
+
+    Args:
+        body: a `ti.func` that takes a dict of all the arguments.
+        arrays: each array's element type and number of axes.
+        integers: the names of the integer arguments.
+        simd: keep Taichi's vectors whole, so that they become SIMD registers.
+    """
+
+    def __init__(
+        self, body: Callable[..., None], arrays: Mapping[str, tuple[Any, int]], integers: Sequence[str], simd: bool
+    ) -> None:
+        self._body, self._arrays, self._integers, self._simd = body, arrays, integers, simd
+        self._program: Any = None
+
+    def _compile(self, program: Any) -> None:
+        def declare() -> dict[str, Any]:
+            arguments = {
+                name: decl_ndarray_arg(element, axes, name, False, core.BoundaryMode.UNSAFE)
+                for name, (element, axes) in self._arrays.items()
+            }
+            arguments |= {name: decl_scalar_arg(ti.i32, name, 0) for name in self._integers}
+            impl.get_runtime().compiling_callable.finalize_params()
+            return arguments
+
+        body = self._body
+
+        @ti.kernel
+        def plasticine():  # type: ignore[no-untyped-def]
+            body(declare())
+
+        options = _OPTIONS | {"real_matrix_scalarize": not self._simd}
+        with _configured(program.config(), options), warnings.catch_warnings():
+            warnings.simplefilter("ignore", SyntaxWarning)  # About calling plain Python, which `lanes` is for.
+            self._kernel = plasticine._primal.compiled_kernels[plasticine._primal.ensure_compiled()]
+            self._binary = program.compile_kernel(program.config(), program.get_device_caps(), self._kernel)
+        self._program = program
+
+    def launch(self, device: torch.device, tensors: Mapping[str, torch.Tensor], integers: Mapping[str, int]) -> None:
+        """Run on contiguous tensors. Call it inside `exclusive`."""
+        program = _program(device)
+        if program is not self._program:
+            self._compile(program)
+        context = self._kernel.make_launch_context()
+        for index, (name, (_, axes)) in enumerate(self._arrays.items()):
+            tensor = tensors[name]
+            context.set_arg_external_array_with_shape(
+                (index,), tensor.data_ptr(), tensor.nbytes, tensor.shape[:axes], 0
+            )
+        for index, name in enumerate(self._integers, len(self._arrays)):
+            context.set_arg_int((index,), integers[name])
+        program.launch_kernel(self._binary, context)

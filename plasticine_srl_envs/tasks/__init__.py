@@ -1,0 +1,1 @@
+"""Scenes, targets and rewards. `task.Task` is the functional core under every env, agent and trainer."""
