@@ -17,7 +17,7 @@ import torch
 from . import particles
 from .constants import GRID
 from .lanes import Value, entries, inline, lane, run, store, total, vector
-from .program import Array, Phase, Workspace
+from .program import Array, Phase, Workspace, unsigned
 from .terms import Scalar, Tensor, array, floor
 
 # y varies slowest, since material lies low. The strides avoid powers of two, which collide in caches.
@@ -26,10 +26,10 @@ _NODES = _Y * GRID
 _STENCIL = [i * _X + j * _Y + k for i, j, k in itertools.product(range(3), repeat=3)]
 
 ARRAYS = {
-    "shared": Array("node", None, ("part", 2, _NODES), flat=True),
-    "local": Array("node", None, ("part", _NODES), flat=True),
-    "cell_seen": Array("int", None, ("part", _NODES), flat=True),
-    "node_seen": Array("int", None, ("part", _NODES), flat=True),
+    "shared": Array("node", "part", (2, _NODES)),
+    "local": Array("node", "part", (_NODES,)),
+    "cell_seen": Array("int", "part", (_NODES,)),
+    "node_seen": Array("int", "part", (_NODES,)),
     "listed": Array("block", "part", ("node_blocks",)),
     "listed_count": Array("int", "part", (32,)),  # Only the first is used; the rest keep parts a cache line apart.
 }
@@ -41,7 +41,7 @@ def shared(w: Workspace, turn: Value, part: Value = None) -> Value:
 
 
 def _own(w: Workspace) -> Value:
-    """Where the part's grid starts in the other arrays."""
+    """Where the part's local grid starts."""
     return w.own_part * _NODES
 
 
@@ -57,12 +57,11 @@ def _corner(x: Tensor) -> Scalar:
 def _address(start: Value, corner: Value) -> Value:
     """Whatever the particle's position, NaN included, its stencil stays inside the grid."""
     inside = ti.min(ti.cast(ti.cast(corner, ti.i32), ti.u32), ti.u32(_NODES - 1 - _STENCIL[-1]))
-    # The mask changes nothing. It shows LLVM that adding the stencil's offsets cannot overflow.
-    return (start + ti.cast(inside, ti.i32)) & (2**30 - 1)
+    return unsigned(start + ti.cast(inside, ti.i32))
 
 
 def _stencil(grid: Any, address: Value) -> list[Value]:
-    return [grid[address + offset] for offset in _STENCIL]
+    return [grid.at(address + offset) for offset in _STENCIL]
 
 
 def _spread(weights: Tensor, field: Tensor) -> list[Scalar]:
@@ -144,9 +143,9 @@ def slope(w: Workspace, block: Value, x: Value, field: Value) -> Value:
 @inline
 def list_nodes(w: Workspace, block: Value, x: Value) -> None:
     """Make sure that the nodes of these particles' stencils are on the part's list."""
-    corner, start = run(_corner, x), _own(w)
+    corner = run(_corner, x)
     for i in range(w.filled(block, w.n)):
-        cell = _address(start, corner[i])
+        cell = _address(0, corner[i])
         if w.cell_seen[cell] == 0:
             w.cell_seen[cell] = 1
             for dx in range(3):
@@ -156,7 +155,7 @@ def list_nodes(w: Workspace, block: Value, x: Value) -> None:
                         if w.node_seen[node] == 0:  # noqa: SIM102
                             if w.add(w.node_seen[node], 1) == 0:
                                 place = w.add(w.listed_count[0], 1)
-                                w.listed[place // w.lanes][place % w.lanes] = ti.cast(node - start, w.real)
+                                w.listed[place // w.lanes][place % w.lanes] = ti.cast(node, w.real)
 
 
 def _coordinates(index: Scalar) -> Tensor:
@@ -204,9 +203,9 @@ def read_shared(w: Workspace, turn: Value, block: Value, first_part: Value, part
     values = w.zeros(4)
     for i in range(listed_in(w, block)):
         node = _listed(w, block, i)
-        value = w.shared[shared(w, turn, first_part) + node]
+        value = w.shared.at(shared(w, turn, first_part) + node)
         for other in range(1, parts):
-            value = value + w.shared[shared(w, turn, first_part + other) + node]
+            value = value + w.shared.at(shared(w, turn, first_part + other) + node)
         store(lane(values, i), entries(value))
     return values
 
@@ -221,7 +220,7 @@ def collect(w: Workspace, turn: Value, block: Value) -> Value:
 @inline
 def _write(w: Workspace, grid: Any, start: Value, block: Value, values: Value) -> None:
     for i in range(listed_in(w, block)):
-        grid[start + _listed(w, block, i)] = vector(lane(values, i), w.real)
+        store(grid.at(start + _listed(w, block, i)), vector(lane(values, i), w.real))
 
 
 def write_shared(w: Workspace, turn: Value, block: Value, values: Value) -> None:
@@ -237,7 +236,7 @@ def _clear_nodes(w: Workspace, _: Value, block: Value) -> None:
     for turn in range(2):
         write_shared(w, turn, block, [0, 0, 0, 0])
     for i in range(listed_in(w, block)):
-        node = _own(w) + _listed(w, block, i)
+        node = _listed(w, block, i)
         w.cell_seen[node], w.node_seen[node] = 0, 0
 
 

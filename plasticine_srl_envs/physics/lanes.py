@@ -75,6 +75,7 @@ def vector(values: Value, real: Any) -> Value:
 
 def entries(value: Value) -> list[Value]:
     """The scalars of a Taichi vector."""
+    value = impl.expr_init(value)  # Or Taichi would work out the whole expression again for each entry.
     return [impl.subscript(None, value, index) for index in range(value.n)]
 
 

@@ -17,6 +17,7 @@ from taichi.lang import impl
 from taichi.lang.expr import Expr
 from taichi.lang.matrix import make_matrix
 
+from .constants import GRID
 from .lanes import Value
 from .tools import Tool
 
@@ -28,10 +29,9 @@ class Array:
     Attributes:
         element: "real" is the simulation's float type; a "block" has one real a lane, a "node" four.
         owner: what the first axis runs over. Phases leave that index out.
-        shape: the other axes, as numbers or as names of sizes ("n", "blocks", "node_blocks", "parts").
+        shape: the other axes, as numbers or as names of sizes (those of `Target.sizes`).
         row: the length of a last axis that phases see as a list.
         role: "input" comes from the caller; an "output" goes back to it, and a "sum" starts at zero first.
-        flat: phases work out one index themselves, which is faster in inner loops.
     """
 
     element: Literal["real", "block", "node", "double", "int"]
@@ -39,11 +39,11 @@ class Array:
     shape: tuple[int | str, ...] = ()
     row: int | None = None
     role: Literal["input", "output", "sum", "scratch"] = "scratch"
-    flat: bool = False
 
-    @property
-    def axes(self) -> int:
-        return 1 if self.flat else (self.owner is not None) + len(self.shape) + (self.row is not None)
+    def extents(self, sizes: Mapping[str, Any]) -> list[Any]:
+        """The length of each axis, given the named sizes."""
+        axes = (self.owner, *self.shape, self.row)
+        return [sizes[axis] if isinstance(axis, str) else axis for axis in axes if axis is not None]
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,10 @@ class Target:
     #: Whether blocks of one part run at the same time, as on a GPU.
     concurrent: bool
 
+    def sizes(self, n: Any, parts: Any) -> dict[str, Any]:
+        """The sizes that an array's shape may name."""
+        return {"n": n, "parts": parts, "blocks": (n + self.lanes - 1) // self.lanes, "node_blocks": GRID**3 // self.lanes}
+
     def element_type(self, array: Array) -> Any:
         if array.element in ("block", "node"):
             return ti.types.vector(self.lanes if array.element == "block" else 4, self.real).tensor_type
@@ -91,16 +95,29 @@ class Target:
 
 
 class _View:
-    """An array as one part sees it."""
+    """An array as one part sees it. Taichi gets it flat, or it would look up the shape at every access."""
 
-    def __init__(self, array: Any, prefix: tuple[Value, ...], row: int | None) -> None:
-        self._array, self._prefix, self.row = array, prefix, row
+    def __init__(self, memory: Any, array: Array, owner: Value, sizes: Mapping[str, Value]) -> None:
+        self._memory, self._owner, self.row = memory, owner, array.row
+        self._extents = [sizes[axis] if isinstance(axis, str) else axis for axis in array.shape]
 
     def __getitem__(self, index: Value) -> Value:
-        index = (*self._prefix, *(index if isinstance(index, tuple) else (index,)))
+        offset = self._owner
+        for extent, position in zip(self._extents, index if isinstance(index, tuple) else (index,), strict=True):
+            offset = offset * extent + position
         if self.row is None:
-            return impl.subscript(None, self._array, *index)
-        return [impl.subscript(None, self._array, *index, column) for column in range(self.row)]
+            return self.at(offset)
+        first = impl.expr_init(unsigned(offset * self.row))
+        return [self.at(first + column) for column in range(self.row)]
+
+    def at(self, offset: Value) -> Value:
+        """The element this far into the whole array, whoever owns it."""
+        return impl.subscript(None, self._memory, offset)
+
+
+def unsigned(offset: Value) -> Value:
+    """The same offset, in a form that shows LLVM that adding to it cannot overflow. That makes addresses free."""
+    return offset & (2**30 - 1)
 
 
 class Workspace:
@@ -113,12 +130,14 @@ class Workspace:
     ) -> None:
         self.tools, self.records = program.tools, program.records
         self.real, self.lanes, self.concurrent = target.real, target.lanes, target.concurrent
-        self.n, self.parts, self.part = arguments["n"], arguments["parts"], part
+        sizes = target.sizes(impl.expr_init(arguments["n"]), impl.expr_init(arguments["parts"]))
+        sizes["blocks"] = impl.expr_init(sizes["blocks"])
+        self.n, self.blocks, self.parts, self.part = sizes["n"], sizes["blocks"], sizes["parts"], part
         self.first_part = impl.expr_init(slot * self.parts)
         self.own_part = impl.expr_init(self.first_part + part)
-        prefixes = {"env": (env,), "slot": (slot,), "part": (self.own_part,), None: ()}
+        owners = {"env": impl.expr_init(env), "slot": slot, "part": self.own_part, None: 0}
         self._views = {
-            name: _View(arguments[name], prefixes[array.owner], array.row) for name, array in program.arrays.items()
+            name: _View(arguments[name], array, owners[array.owner], sizes) for name, array in program.arrays.items()
         }
 
     def __getattr__(self, name: str) -> Any:

@@ -22,6 +22,9 @@ from taichi._lib import core
 from taichi.lang import impl
 from taichi.lang.kernel_arguments import decl_ndarray_arg, decl_scalar_arg
 
+#: Integers and contiguous tensors, by name.
+Arguments = Mapping[str, int | torch.Tensor]
+
 #: Held around every use of Taichi and of the shared scratch memory.
 LOCK = threading.RLock()
 
@@ -100,26 +103,26 @@ def _configured(config: Any, options: Mapping[str, Any]) -> Iterator[None]:
 
 
 class Kernel:
-    """A kernel over named arrays and integers, compiled at its first launch.
+    """A kernel over named arrays and integers, compiled at its first launch. Arguments stay set between launches.
 
     Args:
         body: a `ti.func` that takes a dict of all the arguments.
-        arrays: each array's element type and number of axes.
+        arrays: each array's element type. The kernel sees them all as flat.
         integers: the names of the integer arguments.
         simd: keep Taichi's vectors whole, so that they become SIMD registers.
     """
 
-    def __init__(
-        self, body: Callable[..., None], arrays: Mapping[str, tuple[Any, int]], integers: Sequence[str], simd: bool
-    ) -> None:
+    def __init__(self, body: Callable[..., None], arrays: Mapping[str, Any], integers: Sequence[str], simd: bool) -> None:
         self._body, self._arrays, self._integers, self._simd = body, arrays, integers, simd
+        self._places = {name: (index,) for index, name in enumerate([*arrays, *integers])}
         self._program: Any = None
+        self._shared: Any = None
 
     def _compile(self, program: Any) -> None:
         def declare() -> dict[str, Any]:
             arguments = {
-                name: decl_ndarray_arg(element, axes, name, False, core.BoundaryMode.UNSAFE)
-                for name, (element, axes) in self._arrays.items()
+                name: decl_ndarray_arg(element, 1, name, False, core.BoundaryMode.UNSAFE)
+                for name, element in self._arrays.items()
             }
             arguments |= {name: decl_scalar_arg(ti.i32, name, 0) for name in self._integers}
             impl.get_runtime().compiling_callable.finalize_params()
@@ -136,19 +139,23 @@ class Kernel:
             warnings.simplefilter("ignore", SyntaxWarning)  # About calling plain Python, which `lanes` is for.
             self._kernel = plasticine._primal.compiled_kernels[plasticine._primal.ensure_compiled()]
             self._binary = program.compile_kernel(program.config(), program.get_device_caps(), self._kernel)
-        self._program = program
+        self._program, self._shared = program, None
 
-    def launch(self, device: torch.device, tensors: Mapping[str, torch.Tensor], integers: Mapping[str, int]) -> None:
-        """Run on contiguous tensors. Call it inside `exclusive`."""
+    def launch(self, device: torch.device, shared: Arguments, fresh: Arguments) -> None:
+        """Run, inside `exclusive`. `shared` arguments are set again only when they are another object than last time."""
         program = _program(device)
         if program is not self._program:
             self._compile(program)
-        context = self._kernel.make_launch_context()
-        for index, (name, (_, axes)) in enumerate(self._arrays.items()):
-            tensor = tensors[name]
-            context.set_arg_external_array_with_shape(
-                (index,), tensor.data_ptr(), tensor.nbytes, tensor.shape[:axes], 0
-            )
-        for index, name in enumerate(self._integers, len(self._arrays)):
-            context.set_arg_int((index,), integers[name])
-        program.launch_kernel(self._binary, context)
+        if shared is not self._shared or device.type != "cpu":  # The CUDA launcher writes to its context.
+            self._context, self._shared = self._kernel.make_launch_context(), None
+            self._set(shared)
+            self._shared = shared
+        self._set(fresh)
+        program.launch_kernel(self._binary, self._context)
+
+    def _set(self, arguments: Arguments) -> None:
+        for name, value in arguments.items():
+            if isinstance(value, int):
+                self._context.set_arg_int(self._places[name], value)
+            else:  # Kernels never ask for an array's length.
+                self._context.set_arg_external_array_with_shape(self._places[name], value.data_ptr(), value.nbytes, (1,), 0)
