@@ -1,5 +1,7 @@
 """Sizes past which input is refused, rather than left to exhaust the machine."""
 
+import math
+import numbers
 import operator
 from pathlib import Path
 
@@ -22,6 +24,13 @@ def count(name: str, value: object, most: int | None = None, least: int = 1) -> 
         bounds = f"at least {least:,}" if most is None else f"from {least:,} to {most:,}"
         raise ValueError(f"{name} must be {bounds}, not {number:,}.")
     return number
+
+
+def number(name: str, value: object, positive: bool) -> float:
+    """`value` as a finite float that is not negative and, if `positive`, not zero."""
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf) or (positive and value == 0):
+        raise ValueError(f"{name} must be a number {'above' if positive else 'of at least'} zero, not {value!r}.")
+    return float(value)
 
 
 def batch(name: str, value: object, n_particles: int) -> int:

@@ -38,10 +38,10 @@ def action_space(task: Task) -> spaces.Box:
     return spaces.Box(-1, 1, (task.action_size,), np.float32)
 
 
-def camera_for(task: Task, camera: Camera | Mapping[str, Any] | None) -> Camera:
+def camera_for(own: Camera, camera: Camera | Mapping[str, Any] | None) -> Camera:
     """A camera as given, or the task's own with some changes."""
     try:
-        return camera if isinstance(camera, Camera) else task.scene.camera.moved(**(camera or {}))
+        return camera if isinstance(camera, Camera) else own.moved(**(camera or {}))
     except ValidationError as error:
         raise ValueError(f"camera: {explain(error)}") from None
 

@@ -40,7 +40,7 @@ class PlasticineEnv(gym.Env[Observations, np.ndarray]):
         **settings: Any,
     ) -> None:
         self.task = Task(task, **settings)
-        self.render_mode, self.camera = render_mode, episodes.camera_for(self.task, camera)
+        self.render_mode, self.camera = render_mode, episodes.camera_for(self.task.scene.camera, camera)
         self.observation_space = episodes.observation_space(self.task)
         self.action_space = episodes.action_space(self.task)
         self._episodes = Episodes(self.task, 1, render_mode)

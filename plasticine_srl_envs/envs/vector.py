@@ -36,7 +36,7 @@ class PlasticineVectorEnv(VectorEnv):
         self.max_episode_steps = limits.count("max_episode_steps", max_episode_steps)
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
-        self.render_mode, self.camera = render_mode, episodes.camera_for(self.task, camera)
+        self.render_mode, self.camera = render_mode, episodes.camera_for(self.task.scene.camera, camera)
         self.single_observation_space = episodes.observation_space(self.task)
         self.single_action_space = episodes.action_space(self.task)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)

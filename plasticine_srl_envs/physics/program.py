@@ -86,7 +86,12 @@ class Target:
 
     def sizes(self, n: Any, parts: Any) -> dict[str, Any]:
         """The sizes that an array's shape may name."""
-        return {"n": n, "parts": parts, "blocks": (n + self.lanes - 1) // self.lanes, "node_blocks": GRID**3 // self.lanes}
+        return {
+            "n": n,
+            "parts": parts,
+            "blocks": (n + self.lanes - 1) // self.lanes,
+            "node_blocks": GRID**3 // self.lanes,
+        }
 
     def element_type(self, array: Array) -> Any:
         if array.element in ("block", "node"):

@@ -8,8 +8,8 @@ cost microseconds. That is why the package pins Taichi's version.
 """
 
 import contextlib
+import copy
 import io
-import multiprocessing
 import os
 import threading
 import warnings
@@ -21,6 +21,8 @@ import torch
 from taichi._lib import core
 from taichi.lang import impl
 from taichi.lang.kernel_arguments import decl_ndarray_arg, decl_scalar_arg
+
+from .. import threads
 
 #: Integers and contiguous tensors, by name.
 Arguments = Mapping[str, int | torch.Tensor]
@@ -47,21 +49,10 @@ _forked_after_start = False
 def _after_fork() -> None:
     global _forked_after_start
     _forked_after_start = impl.get_runtime().prog is not None
-    torch.set_num_threads(1)  # Torch's thread pool does not survive a fork either, and would hang.
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
-
-
-def cores() -> int:
-    """The processors that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def threads() -> int:
-    """As many as torch uses, so that one setting governs both; one in a worker process, whose siblings need the rest."""
-    return 1 if multiprocessing.parent_process() else min(torch.get_num_threads(), cores())
 
 
 @contextlib.contextmanager
@@ -80,7 +71,7 @@ def _program(device: torch.device) -> Any:
     arch = ti.cuda if device.type == "cuda" else core.host_arch()
     if impl.get_runtime().prog is None:
         with contextlib.redirect_stdout(io.StringIO()):
-            ti.init(arch=arch, enable_fallback=False, cpu_max_num_threads=cores(), log_level=ti.ERROR)
+            ti.init(arch=arch, enable_fallback=False, cpu_max_num_threads=threads.cores(), log_level=ti.ERROR)
     program = impl.get_runtime().prog
     if program.config().arch != arch:
         raise RuntimeError(
@@ -92,7 +83,7 @@ def _program(device: torch.device) -> Any:
 
 @contextlib.contextmanager
 def _configured(config: Any, options: Mapping[str, Any]) -> Iterator[None]:
-    before = {name: getattr(config, name) for name in options}
+    before = {name: copy.deepcopy(getattr(config, name)) for name in options}  # Types come by reference.
     try:
         for name, value in options.items():
             setattr(config, name, value)
@@ -112,7 +103,9 @@ class Kernel:
         simd: keep Taichi's vectors whole, so that they become SIMD registers.
     """
 
-    def __init__(self, body: Callable[..., None], arrays: Mapping[str, Any], integers: Sequence[str], simd: bool) -> None:
+    def __init__(
+        self, body: Callable[..., None], arrays: Mapping[str, Any], integers: Sequence[str], simd: bool
+    ) -> None:
         self._body, self._arrays, self._integers, self._simd = body, arrays, integers, simd
         self._places = {name: (index,) for index, name in enumerate([*arrays, *integers])}
         self._program: Any = None
@@ -134,8 +127,10 @@ class Kernel:
         def plasticine():  # type: ignore[no-untyped-def]
             body(declare())
 
-        options = _OPTIONS | {"real_matrix_scalarize": not self._simd}
-        with _configured(program.config(), options), warnings.catch_warnings():
+        # A runtime that the user started may have other default types.
+        types = {"default_fp": ti.f32, "default_ip": ti.i32}
+        options = _OPTIONS | types | {"real_matrix_scalarize": not self._simd}
+        with _configured(program.config(), options), _configured(impl.get_runtime(), types), warnings.catch_warnings():
             warnings.simplefilter("ignore", SyntaxWarning)  # About calling plain Python, which `lanes` is for.
             self._kernel = plasticine._primal.compiled_kernels[plasticine._primal.ensure_compiled()]
             self._binary = program.compile_kernel(program.config(), program.get_device_caps(), self._kernel)
@@ -151,11 +146,17 @@ class Kernel:
             self._set(shared)
             self._shared = shared
         self._set(fresh)
+        if device.type == "cuda":  # Taichi launches on the null stream, which torch's side streams do not wait for.
+            torch.cuda.default_stream().wait_stream(torch.cuda.current_stream())
         program.launch_kernel(self._binary, self._context)
+        if device.type == "cuda":
+            torch.cuda.current_stream().wait_stream(torch.cuda.default_stream())
 
     def _set(self, arguments: Arguments) -> None:
         for name, value in arguments.items():
             if isinstance(value, int):
                 self._context.set_arg_int(self._places[name], value)
             else:  # Kernels never ask for an array's length.
-                self._context.set_arg_external_array_with_shape(self._places[name], value.data_ptr(), value.nbytes, (1,), 0)
+                self._context.set_arg_external_array_with_shape(
+                    self._places[name], value.data_ptr(), value.nbytes, (1,), 0
+                )

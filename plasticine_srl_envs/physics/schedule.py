@@ -9,6 +9,7 @@ from typing import Any
 import taichi as ti
 import torch
 
+from .. import threads
 from . import runtime
 from .lanes import Value, inline
 from .program import Phase, Program, Target, Workspace
@@ -110,7 +111,7 @@ def _threads(program: Program, target: Target, phase: Phase) -> Callable[..., No
 
 def parts_for(n: int) -> int:
     """Into how many parts `n` particles are split. More parts share more nodes, so it grows as a root."""
-    return max(1, min(runtime.cores(), 16, round(math.sqrt(n) / 12)))
+    return max(1, min(threads.cores(), 16, round(math.sqrt(n) / 12)))
 
 
 #: Scratch memory, shared by every program. Each leaves the arrays that must start at zero as it found them.
@@ -164,7 +165,7 @@ class Runner:
     def __call__(self, batch: int, n: int, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
         """Run on `batch` envs of `n` particles, and return the outputs by name."""
         with runtime.exclusive():
-            if self._plan.size != (size := (batch, n, runtime.threads())):
+            if self._plan.size != (size := (batch, n, threads.count())):
                 self._plan = self._make_plan(*size)
             shared, outputs = self._plan.shared, {}
             for name, role, shape, dtype in self._plan.passed:
@@ -172,7 +173,9 @@ class Runner:
                     inputs[name] = inputs[name].to(self._device, dtype).contiguous()
                     assert inputs[name].numel() == math.prod(shape), name
                 else:
-                    outputs[name] = (torch.zeros if role == "sum" else torch.empty)(shape, dtype=dtype, device=self._device)
+                    outputs[name] = (torch.zeros if role == "sum" else torch.empty)(
+                        shape, dtype=dtype, device=self._device
+                    )
             if self._target.concurrent:
                 self._launch_each_phase(shared, inputs | outputs)
             else:
@@ -182,16 +185,16 @@ class Runner:
                 self._kernels[alone].launch(self._device, shared, inputs | outputs)
         return outputs
 
-    def _make_plan(self, batch: int, n: int, threads: int) -> _Plan:
-        target = self._target
+    def _make_plan(self, batch: int, n: int, thread_count: int) -> _Plan:
+        target, workers = self._target, min(thread_count, threads.cores())
         parts = parts_for(n) if self._program.divisible and not target.concurrent else 1
-        slots = min(batch, _MOST_GPU_SLOTS if target.concurrent else min(threads, _MOST_PARTS_IN_FLIGHT // parts))
+        slots = min(batch, _MOST_GPU_SLOTS if target.concurrent else min(workers, _MOST_PARTS_IN_FLIGHT // parts))
         slots = min(slots, max(1, _MOST_PARTICLES_IN_FLIGHT // n))
         sizes = {"env": batch, "slot": slots, "part": slots * parts} | target.sizes(n, parts)
-        plan = _Plan((batch, n, threads), {"n": n, "batch": batch, "parts": parts, "slots": slots}, [])
+        plan = _Plan((batch, n, thread_count), {"n": n, "batch": batch, "parts": parts, "slots": slots}, [])
         if not target.concurrent:
             plan.shared["tickets"] = torch.zeros(slots * (1 + parts) * _LINE, dtype=torch.int32)
-            plan.shared.update(workers=min(threads, slots * parts), patience=20_000 + 20 * n // parts)
+            plan.shared.update(workers=min(workers, slots * parts), patience=20_000 + 20 * n // parts)
         for name, array in self._program.arrays.items():
             shape = array.extents(sizes) + {"block": [target.lanes], "node": [4]}.get(array.element, [])
             dtype = {"double": torch.float64, "int": torch.int32}.get(array.element, self._dtype)
@@ -204,9 +207,6 @@ class Runner:
     def _launch_each_phase(self, shared: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> None:
         widths = {"once": 1, "particles": shared["n"], "nodes": min(shared["n"], 8192)}
         batch, slots = shared["batch"], shared["slots"]
-        # Taichi launches on the null stream, which torch's own streams do not wait for.
-        synchronize = torch.cuda.synchronize if self._device.type == "cuda" else lambda: None
-        synchronize()
         try:
             for first_env in range(0, batch, slots):
                 group = {**tensors, "first_env": first_env, "slots": min(slots, batch - first_env)}
@@ -219,5 +219,3 @@ class Runner:
                 if array.role == "scratch":
                     shared[name].zero_()
             raise
-        finally:
-            synchronize()

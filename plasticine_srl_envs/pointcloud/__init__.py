@@ -1,0 +1,1 @@
+"""Point clouds: reading them, the Chamfer distance, and one-to-one matching."""

@@ -51,6 +51,10 @@ class TaskFile:
     scenes: tuple[Scene, ...]
     path: Path
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.identity == self.name
+
     def scene(self, variant: object) -> Scene:
         return self.scenes[limits.count(f"The variant of {self.name}", variant, len(self.scenes)) - 1]
 

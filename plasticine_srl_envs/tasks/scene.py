@@ -181,6 +181,14 @@ class World(_Section):
         tools = {name: placed.as_written() for name, placed in self.tools.items()}
         return self.model_dump(include={"material", "gravity", "floor_friction"}) | {"tools": tools}
 
+    def moves_like(self, other: "World") -> bool:
+        """Whether one simulator serves both, which it does wherever their tools start."""
+        mine, theirs = (
+            (world.material, world.gravity, world.floor_friction, [placed.tool for placed in world.tools.values()])
+            for world in (self, other)
+        )
+        return mine == theirs
+
     @property
     def tool_state(self) -> list[float]:
         return [value for placed in self.tools.values() for value in placed.state]
@@ -198,6 +206,10 @@ class Scene(World):
     reference_particles: Annotated[_Count, Field(le=limits.PARTICLES)] = 10_000
     target: Goal
     camera: Annotated[Camera, BeforeValidator(lambda value: check_keys(value, Camera.model_fields))] = Camera()
+
+    @property
+    def volume(self) -> float:
+        return sum(body.volume() for body in self.bodies.values())
 
     @model_validator(mode="after")
     def _consistent(self) -> "Scene":

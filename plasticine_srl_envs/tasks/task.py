@@ -1,7 +1,6 @@
 """The functional, batched, differentiable core of every env, agent and trainer."""
 
 import functools
-import math
 import os
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import limits
+from .. import limits, threads
 from ..physics.constants import HIGHEST, LOWEST, REFERENCE_MASS
 from ..physics.simulator import State
 from ..physics.terms import split
@@ -49,14 +48,6 @@ def resolve_device(device: str | torch.device) -> torch.device:
     return torch.device("cpu" if str(device) == "cpu" else "cuda:0")
 
 
-def _number(name: str, value: Any, positive: bool) -> float:
-    if not (
-        isinstance(value, int | float | np.number) and math.isfinite(value) and (value > 0 or value == positive == 0)
-    ):
-        raise ValueError(f"{name} must be a number {'above' if positive else 'of at least'} zero, not {value!r}.")
-    return float(value)
-
-
 class Task:
     """A scene, a target and a loss. It holds no state, and building one starts nothing.
 
@@ -92,13 +83,14 @@ class Task:
             raise ValueError(f"contact_loss must be 'hard' or 'soft', not {contact_loss!r}.")
         if (precision := str(dtype).removeprefix("torch.")) not in ("float32", "float64"):
             raise ValueError(f"dtype must be 'float32' or 'float64', not {dtype!r}.")
+        threads.share_cores()
         self.file = files.load(task)
         self.scene, self.variant = self.file.scene(variant), int(variant)
         self.n_particles = limits.count("n_particles", n_particles, limits.PARTICLES)
         if particle_mass is None:
             particle_mass = self.scene.reference_particles * REFERENCE_MASS / self.n_particles
-        self.particle_mass = _number("particle_mass", particle_mass, positive=True)
-        self.softness, self.contact_loss = _number("softness", softness, positive=False), contact_loss
+        self.particle_mass = limits.number("particle_mass", particle_mass, positive=True)
+        self.softness, self.contact_loss = limits.number("softness", softness, positive=False), contact_loss
         self.dtype: torch.dtype = getattr(torch, precision)
         self.device = resolve_device(device)
         self.simulator = self.scene.simulator(self.softness, self.dtype, self.device)
@@ -164,12 +156,13 @@ class Task:
             raise ValueError(f"actions must have shape {expected}, not {tuple(actions.shape)}.")
         return self.simulator.step(state, actions)
 
-    def loss(self, state: State) -> Loss:
+    def loss(self, state: State, contact_loss: str | None = None) -> Loss:
+        """With the task's own form of the contact loss, unless another is named."""
         reference = self._reference
         sums, peak, distances = self.simulator.measure(state, reference.table)
         density = (sums[:, 0] + reference.absolute_mass) * self.particle_mass
         sdf = sums[:, 1] * self.particle_mass
-        if self.contact_loss == "hard":
+        if (contact_loss or self.contact_loss) == "hard":
             reach = distances.amin(-1).relu()
         else:
             gaps = distances.relu()

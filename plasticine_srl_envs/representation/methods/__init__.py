@@ -1,0 +1,25 @@
+"""The ways to train an encoder. Each is a `Method` that says what its loss is."""
+
+from ... import imports
+from .autoencoder import AutoEncoder
+from .base import Context, Method
+from .cfm import CFM
+from .diffsrl import DiffSRL
+from .e2c import E2C
+from .forward import Forward
+from .inverse import Inverse
+
+METHODS: dict[str, type[Method]] = {m.__name__.lower(): m for m in (DiffSRL, AutoEncoder, CFM, E2C, Forward, Inverse)}
+
+__all__ = ["CFM", "E2C", "METHODS", "AutoEncoder", "Context", "DiffSRL", "Forward", "Inverse", "Method", "find"]
+
+
+def find(method: str | type[Method]) -> type[Method]:
+    """By name or import path."""
+    if not isinstance(method, str):
+        return method
+    if ":" in method:
+        return imports.import_class(method, Method)
+    if method.lower() not in METHODS:
+        raise ValueError(f"Unknown method '{method}'; use {', '.join(METHODS)}, or module:Class for your own.")
+    return METHODS[method.lower()]

@@ -1,0 +1,163 @@
+"""Policy learning by backpropagation through the simulator, the wrappers and their frozen encoders.
+
+This is the DiffSRL paper's "model-based policy optimisation". It is not the algorithm of Janner et
+al. (2019) that has the same name.
+"""
+
+import os
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from plasticine_srl_envs import limits
+from plasticine_srl_envs.physics.simulator import State
+from plasticine_srl_envs.pointcloud.arrays import as_tensor
+from plasticine_srl_envs.representation.networks import head
+from plasticine_srl_envs.wrappers import LatentObservation
+
+from .base import Agent, step_counts
+from .chain import Chain
+from .rollout import descend, descent_settings, roll_out
+
+
+class Policy(nn.Module):
+    """A 256-256 network on this observation, the one before, and the steps that remain."""
+
+    center: Tensor
+    scale: Tensor
+
+    def __init__(self, observation_size: int, action_size: int, horizon: int) -> None:
+        super().__init__()
+        self.sizes = [observation_size, action_size, horizon]
+        self.network = head(2 * observation_size + 1, action_size)
+        self.register_buffer("center", torch.zeros(observation_size))
+        self.register_buffer("scale", torch.ones(observation_size))
+        with torch.no_grad():
+            for parameter in self.network[-1].parameters():
+                parameter.mul_(0.01)
+
+    def forward(self, now: Tensor, before: Tensor, steps: Tensor) -> Tensor:
+        """(batch, observation) twice, and the steps taken (batch,) -> actions (batch, action)."""
+        clock = 4 * (0.5 - steps.to(now)[:, None] / self.sizes[2])
+        frames = [(frame - self.center) * self.scale for frame in (now, before)]
+        return self.network(torch.cat([*frames, clock], -1)).tanh()
+
+
+class MBPO(Agent):
+    """Each episode's loss is backpropagated into the policy, which then takes one step of Adam.
+
+    The env is one of ours under a `LatentObservation`, single or vectorised. MBPO follows our
+    wrappers and `TimeLimit`, passes over wrappers that only record, and refuses any other.
+
+    Example:
+        >>> env = DownsampleObservation(gym.make("PlasticineRope-v0"))
+        >>> model = MBPO(env, seed=0).learn(episodes=200)
+        >>> action, state = model.predict(env.reset()[0])
+
+    Args:
+        learning_rate: at the start. It halves after `half_life` episodes, and goes on falling as 1 / episodes.
+        guide: the contact loss that gradients follow. `returns` are always the env's own.
+        action_noise: on every env of a native vector env but the first, whose return is the one
+            recorded. They all start alike, so without it their gradients would be the same.
+        require_gradient: refuse an `encode` that gives none. Otherwise learn from the rest of the gradient.
+    """
+
+    kind = "mbpo"
+    model: Policy
+
+    def __init__(
+        self,
+        env: Any,
+        seed: int | None = None,
+        learning_rate: float = 1e-3,
+        half_life: float = 50.0,
+        guide: Literal["soft", "hard"] = "soft",
+        action_noise: float = 0.1,
+        require_gradient: bool = True,
+    ) -> None:
+        super().__init__(env, seed)
+        self.settings = descent_settings(self.seed, learning_rate, half_life, guide) | {
+            "action_noise": limits.number("action_noise", action_noise, positive=False),
+            "require_gradient": require_gradient,
+        }
+        chain = self.chains[0]
+        size = self._observation_size()
+        if require_gradient:
+            for each in self.chains:
+                _check_gradient(each)
+        with torch.random.fork_rng([]):
+            torch.manual_seed(self.seed)
+            self.model = Policy(size, chain.task.action_size, chain.horizon).to(chain.task.device, chain.task.dtype)
+        self.optimizers = [torch.optim.Adam(self.model.parameters(), betas=BETAS, fused=True)]
+
+    def _episode(self) -> float:
+        rng, envs = np.random.default_rng([self.seed, len(self.returns)]), sum(chain.batch for chain in self.chains)
+        returns = []
+        for chain in self.chains:
+            for wrapper in chain.wrappers:
+                wrapper.seed_noise(int(rng.integers(2**31)))
+            rollout = roll_out(chain, self._actor(chain, rng), self.settings["guide"])
+            if rollout.objective.requires_grad:
+                (rollout.objective.sum() / envs).backward()
+            returns.append(rollout.returns[0].item())
+        descend(self.optimizers[0], self.settings, len(self.returns), MOST)
+        return float(np.mean(returns))
+
+    def _actor(self, chain: Chain, rng: np.random.Generator) -> Any:
+        frames: list[Tensor] = []
+
+        def act(step: int, state: State) -> Tensor:
+            frames.append(chain.observe(state))
+            action = self.model(frames[-1], frames[max(step - 1, 0)], torch.full((chain.batch,), step))
+            noise = rng.normal(0, self.settings["action_noise"], action.shape)
+            noise[0] = 0
+            return action + torch.from_numpy(noise).to(action)
+
+        return act
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[np.ndarray, Any]:
+        """Pass `state` back in at each step: it holds the step count and the previous frame."""
+        observation, size = as_tensor("observation", observation).to(self.model.center), len(self.model.center)
+        if observation.shape[-1:] != (size,) or observation.ndim > 2:
+            raise ValueError(f"The policy takes observations of shape ({size},), not {tuple(observation.shape)}.")
+        now = observation.reshape(-1, size)
+        steps = step_counts(len(now), state, episode_start)
+        taken = torch.as_tensor(steps, device=now.device)
+        before = now if state is None else now.where(taken[:, None] == 0, torch.as_tensor(state[1]).to(now))
+        with torch.no_grad():
+            actions = self.model(now, before, taken).view(*observation.shape[:-1], -1)
+        return actions.float().cpu().numpy(), (steps + 1, now.detach().cpu().numpy().copy())
+
+    def _header(self) -> dict[str, Any]:
+        return super()._header() | {"sizes": self.model.sizes}
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], env: Any = None) -> "MBPO":
+        """Refuses an env with another task or encoder. Without an env, the model can only `predict`."""
+        saved = cls._read(path, env)
+        if env is None:
+            agent = cls.__new__(cls)
+            agent.model, agent.returns, agent.chains = Policy(*saved["sizes"]), saved["returns"], []
+            agent.model.load_state_dict(saved["model"], assign=True)
+        else:
+            agent = cls(env, **saved["settings"])
+            agent.model.sizes = saved["sizes"]
+            agent.resume(saved)
+        return agent
+
+
+def _check_gradient(chain: Chain) -> None:
+    for wrapper in chain.wrappers:
+        if isinstance(wrapper, LatentObservation) and not wrapper.has_gradient():
+            raise ValueError(
+                f"{type(wrapper).__name__}.encode gives no gradient, so MBPO cannot see how actions change the latent. "
+                "Write it in torch without detach, numpy or no_grad, or pass require_gradient=False to go on without."
+            )
+
+
+BETAS = (0.9, 0.999)
+MOST = 1.0

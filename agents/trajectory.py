@@ -1,0 +1,79 @@
+"""Open-loop control, by gradient descent on the actions."""
+
+import dataclasses
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import nn
+
+from plasticine_srl_envs import limits
+
+from .base import Agent, step_counts
+from .rollout import Rollout, descend, descent_settings, roll_out
+
+
+class TrajectoryOptimizer(Agent):
+    """Adam on an episode's actions, from near zero. It observes nothing, so it plays the same actions every time.
+
+    Example:
+        >>> optimizer = TrajectoryOptimizer(gym.make("PlasticineRope-v0"), seed=0).learn(episodes=200)
+        >>> optimizer.actions.shape
+        (50, 6)
+
+    Args:
+        learning_rate: at the start. It halves after `half_life` episodes, and goes on falling as 1 / episodes.
+        guide: the contact loss that gradients follow. `returns` are always the env's own.
+        spread: of the random first actions.
+    """
+
+    kind = "trajectory"
+
+    def __init__(
+        self,
+        env: Any,
+        seed: int | None = None,
+        learning_rate: float = 0.1,
+        half_life: float = 50.0,
+        guide: Literal["soft", "hard"] = "soft",
+        spread: float = 0.01,
+    ) -> None:
+        super().__init__(env, seed)
+        if len(self.chains) > 1:
+            raise ValueError("TrajectoryOptimizer plans for one task; give it a single env.")
+        self.settings = descent_settings(self.seed, learning_rate, half_life, guide)
+        self.settings["spread"] = limits.number("spread", spread, positive=False)
+        self._chain = chain = dataclasses.replace(self.chains[0], batch=1)
+        first = np.random.default_rng(self.seed).uniform(-spread, spread, (chain.horizon, chain.task.action_size))
+        self.model = nn.ParameterDict({"plan": torch.tensor(first), "best": torch.tensor(first)})
+        self.model["best"].requires_grad_(False)
+        self.optimizers = [torch.optim.Adam([self.model["plan"]])]
+        #: The latest episode.
+        self.rollout: Rollout | None = None
+
+    @property
+    def actions(self) -> np.ndarray:
+        """Of the best episode so far (steps, action)."""
+        return self.model["best"].numpy().astype(np.float32)
+
+    def _episode(self) -> float:
+        plan, settings = self.model["plan"], self.settings
+        self.rollout = roll_out(self._chain, lambda step, _: plan[step, None], settings["guide"])
+        earned = self.rollout.returns.item()
+        if earned >= max(self.returns, default=earned):
+            self.model["best"].copy_(plan.detach())
+        if self.rollout.objective.requires_grad:
+            self.rollout.objective.sum().backward()
+        descend(self.optimizers[0], settings, len(self.returns), MOST)
+        plan.detach().clamp_(-1, 1)
+        return earned
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[np.ndarray, Any]:
+        batch = np.shape(observation["tools"] if isinstance(observation, dict) else observation)[:-1]
+        steps = step_counts(int(np.prod(batch)), state, episode_start)
+        return self.actions[np.minimum(steps, len(self.actions) - 1)].reshape(*batch, -1), (steps + 1,)
+
+
+MOST = 1e9

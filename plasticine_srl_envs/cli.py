@@ -1,0 +1,239 @@
+"""The `plasticine` command. Each function is a verb, and its docstring is its help."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tyro
+
+from . import limits, representation
+from .representation import Training
+from .storage import runs
+from .study import collection, evaluation, pictures, policies
+from .study import demo as demonstration
+from .study.collection import Collection
+from .study.evaluation import Evaluation
+from .study.recipes import Env, Observation, Recipe, Simulation
+from .tasks.names import TASKS
+
+Task = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="TASK", help=f"{', '.join(TASKS)}, or a task file.")]
+Data = Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="DATA", help="A folder from `plasticine collect`.")]
+Out = Annotated[Path, tyro.conf.arg(help="The run's folder. The same command again resumes it.")]
+Overwrite = Annotated[bool, tyro.conf.FlagCreatePairsOff, tyro.conf.arg(help="Replace earlier results.")]
+
+
+def collect(
+    task: Task,
+    out: Out,
+    settings: Collection = Collection(),
+    simulation: Simulation = Simulation(),
+    overwrite: Overwrite = False,
+) -> None:
+    """Simulate a dataset for training encoders, from random and optimised actions."""
+    collection.collect(task, out, settings, simulation, overwrite)
+    print(f"The dataset is in {out}. Next: plasticine train {out} --out ENCODER")
+
+
+def train(
+    data: Data,
+    out: Out,
+    method: str = "diffsrl",
+    network: str | None = None,
+    settings: Training = Training(),
+    overwrite: Overwrite = False,
+) -> None:
+    """Train an encoder on a dataset.
+
+    Args:
+        method: diffsrl, autoencoder, cfm, e2c, forward, inverse, or module:Class for your own.
+        network: module:Class of your own torch module, in place of the standard encoder.
+    """
+    checkpoint = representation.train(data, out, method, settings, network, overwrite)
+    results = runs.results(out) or {}
+    first, *later = results["validation_losses"]
+    print(
+        f"Validation loss {first:.4g} at the start, {min(later):.4g} at best. {results['dropped_windows']} windows dropped."
+    )
+    print(f"The encoder is {checkpoint}. Give it to evaluate, mbpo or td3 as --encoder {out}")
+
+
+def evaluate(
+    data: Data, out: Out, observation: Observation, settings: Evaluation = Evaluation(), overwrite: Overwrite = False
+) -> None:
+    """Measure an encoder: rollout Chamfer distance and reward prediction error."""
+    r = evaluation.evaluate(data, observation, out, settings, overwrite)
+    chamfer = "none" if r["rollout_chamfer"] is None else f"{r['rollout_chamfer']:.4f}"
+    print(
+        f"Rollout Chamfer  {chamfer}  (resampling level {r['resampling_level']:.4f}; {r['windows']} windows, {r['diverged_windows']} diverged)"
+    )
+    print(f"Reward MSE       {r['reward_mse']:.4f}  (the reward's variance is {r['reward_variance']:.4f})")
+    verdict = "has COLLAPSED" if r["collapsed"] else "has not collapsed"
+    print(
+        f"The latent {verdict}: it varies by {r['latent_spread']:.2%} of its size, in about {r['effective_rank']:.1f} directions."
+    )
+    print(f"See {out / 'rollouts.png'}")
+
+
+def _report(results: Mapping[str, Any], out: Path) -> None:
+    print(
+        f"Return {results['return']:.1f} (random actions: {results['random_return']:.1f}), incremental IoU {results['incremental_iou']:.2f}."
+    )
+    print(f"See {out / 'episode.gif'} and {out / 'curve.png'}")
+
+
+def mbpo(
+    task: Task,
+    out: Out,
+    episodes: int = 200,
+    envs: int = 1,
+    learning_rate: float = 1e-3,
+    require_gradient: bool = True,
+    seed: int = 0,
+    observation: Observation = Observation(),
+    env: Env = Env(),
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a policy by gradients through the simulator and the encoder.
+
+    Args:
+        envs: Average each gradient over this many envs, with action noise on all but the first.
+        require_gradient: Refuse an encoder that gives no gradient.
+    """
+    settings = {"seed": seed, "learning_rate": learning_rate, "require_gradient": require_gradient}
+    _report(policies.learn("mbpo", Recipe(task, env, observation), out, episodes, settings, envs, overwrite), out)
+
+
+def td3(
+    task: Task,
+    out: Out,
+    episodes: int = 1000,
+    envs: int = 1,
+    learning_rate: float = 3e-4,
+    random_steps: int = 2500,
+    seed: int = 0,
+    observation: Observation = Observation(),
+    env: Env = Env(),
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a policy with Stable-Baselines3's TD3.
+
+    Args:
+        envs: Step this many envs at once. Each plays every episode.
+        random_steps: Taken before learning starts.
+    """
+    settings = {"seed": seed, "episodes": episodes, "learning_rate": learning_rate, "random_steps": random_steps}
+    _report(policies.learn("td3", Recipe(task, env, observation), out, episodes, settings, envs, overwrite), out)
+
+
+def optimize(
+    task: Task,
+    out: Out,
+    episodes: int = 200,
+    learning_rate: float = 0.1,
+    guide: Literal["soft", "hard"] = "soft",
+    seed: int = 0,
+    env: Env = Env(),
+    overwrite: Overwrite = False,
+) -> None:
+    """Optimise one episode's actions by gradient descent.
+
+    Args:
+        guide: The contact loss that gradients follow. Returns are always the env's own.
+    """
+    settings = {"seed": seed, "learning_rate": learning_rate, "guide": guide}
+    _report(policies.learn("optimize", Recipe(task, env), out, episodes, settings, overwrite=overwrite), out)
+
+
+def play(
+    source: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN_OR_TASK")],
+    out: Path = Path("episode.gif"),
+    variant: int | None = None,
+    n_particles: int | None = None,
+    azimuth: float | None = None,
+    elevation: float | None = None,
+    distance: float | None = None,
+    size: int | None = None,
+    seed: int = 0,
+    trust: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Film an episode: of a trained policy, or of random actions on a task.
+
+    Args:
+        source: A folder from mbpo, td3 or optimize; or a task's name or file.
+        out: A .gif or .mp4. A strip of key frames goes beside it, as .png.
+        variant: Default: the run's.
+        n_particles: Default: the run's.
+        azimuth: Of the camera, in degrees. Default: the task's.
+        elevation: Of the camera, in degrees.
+        distance: Of the camera. The world is a cube of side 1.
+        size: The frames' side in pixels.
+        trust: Import the classes of your own that the folder names.
+    """
+    pictures.check_video(out)
+    for path in (out, out.with_suffix(".png")):
+        if path.exists() and not overwrite:
+            raise FileExistsError(f"{path} exists; choose another --out, or add --overwrite.")
+    camera = _given(azimuth=azimuth, elevation=elevation, distance=distance, width=size, height=size)
+    changes = _given(variant=variant, n_particles=n_particles, camera=camera, render_mode="rgb_array")
+    is_run = Path(source).is_dir() and (
+        (Path(source) / "run.json").exists() or source.lower() not in map(str.lower, TASKS)
+    )
+    env, agent = policies.rebuild(Path(source), trust, **changes) if is_run else (Recipe(source).make(**changes), None)
+    played = policies.play_episode(env, agent, limits.count("seed", seed, least=0))
+    pictures.write_video(out, played.frames)
+    pictures.write_image(out.with_suffix(".png"), pictures.key_frames(played.frames))
+    print(
+        f"Return {played.total:.1f}, incremental IoU {played.incremental_iou:.2f}. See {out} and {out.with_suffix('.png')}"
+    )
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def demo(
+    task: Task = "Rope",
+    out: Out = Path("runs/demo"),
+    n_particles: int = 1000,
+    length: float = 1.0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run the whole pipeline at a small size, in a few minutes.
+
+    Args:
+        length: Scales the data and the training of every stage.
+    """
+    results = demonstration.demo(task, out, n_particles, limits.number("length", length, positive=True), overwrite)
+    print("\nReturn of a policy that sees only the DiffSRL latent and its tools:")
+    for name, value in {
+        **{name: r["return"] for name, r in results.items()},
+        "Random": results["MBPO"]["random_return"],
+    }.items():
+        print(f"  {name:<7}{value:7.1f}")
+    print(f"See {out / 'mbpo' / 'episode.gif'} and {out / 'curve.png'}")
+
+
+_VERBS: Sequence[Callable[..., None]] = (demo, collect, train, evaluate, mbpo, td3, optimize, play)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """A user's mistake prints one line. Set PLASTICINE_TRACEBACK=1 to see where it was raised."""
+    try:
+        tyro.extras.subcommand_cli_from_dict(
+            {verb.__name__: verb for verb in _VERBS},
+            prog="plasticine",
+            description="Soft-body manipulation on a differentiable simulator. Start with `plasticine demo`.",
+            args=(sys.argv[1:] if arguments is None else arguments) or ["--help"],
+            config=(tyro.conf.OmitArgPrefixes,),
+        )
+    except KeyboardInterrupt:
+        print("Stopped. The same command again resumes from the last save.", file=sys.stderr)
+        sys.exit(130)
+    except (ValueError, OSError) as error:
+        if os.environ.get("PLASTICINE_TRACEBACK"):
+            raise
+        print("plasticine: error:", *str(error).split(), file=sys.stderr)
+        sys.exit(1)

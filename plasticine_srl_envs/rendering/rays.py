@@ -1,0 +1,107 @@
+"""Rays against boxes and tools, for the kernels of `frames` and `sensors`. All in float32."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import taichi as ti
+import torch
+
+from ..physics.lanes import Value, entries, inline, run
+from ..physics.terms import Tensor, array, gradient, split
+from ..physics.tools import Tool
+from .camera import Camera
+
+#: The distance of a ray that hits nothing.
+MISS = 1000.0
+#: A tool's row: the corners of its bounding box, its pose, and room for joints.
+TOOL_ROW = 24
+#: Bounding boxes have this much to spare, which is also as far as a tool's soft shadow reaches.
+MARGIN = 0.02
+
+
+def camera_row(camera: Camera) -> torch.Tensor:
+    """Position, the three axes, then the focal length and the image's width and height."""
+    row = [*camera.position, *camera.axes.ravel(), camera.focal_length, camera.width, camera.height]
+    return torch.tensor(row, dtype=torch.float32)
+
+
+def _rows(tools: Sequence[Tool], state: Tensor) -> list[Tensor]:
+    rows = []
+    for tool, own in zip(tools, split(state, [tool.state_size for tool in tools]), strict=True):
+        # From far away along an axis, the distance to a tool tells how far it reaches that way.
+        pose, far = tool.pose(own), 100
+        sides = [
+            own[axis] + sign * (far + MARGIN - tool.distance(pose, own[:3] + sign * far * array(unit)))
+            for sign in (-1, 1)
+            for axis, unit in enumerate(np.eye(3, dtype=int).tolist())
+        ]
+        rows.append([*sides, *pose, *[0] * (TOOL_ROW - 6 - len(pose))])
+    return rows
+
+
+@inline
+def fill_tool_rows(tools: Sequence[Tool], states: Value, rows: Value, env: Value) -> None:
+    """Work out one env's rows from its tools' state."""
+    size = ti.static(sum([tool.state_size for tool in tools]))
+    values = run(partial(_rows, tools), [states[env * size + i] for i in range(size)])
+    for t in ti.static(range(len(tools))):
+        for i in ti.static(range(TOOL_ROW)):
+            rows[(env * len(tools) + t) * TOOL_ROW + i] = values[t][i]
+
+
+@inline
+def triple(values: Value, start: Value) -> Value:
+    return ti.Vector([values[start], values[start + 1], values[start + 2]])
+
+
+@inline
+def pixel_ray(camera: Value, u: Value, v: Value) -> Value:
+    """The unit direction through a point of the image, counted in pixels from its top left corner."""
+    aside = triple(camera, 3) * (u - camera[13] / 2) + triple(camera, 6) * (v - camera[14] / 2)
+    return (aside + triple(camera, 9) * camera[12]).normalized()
+
+
+@inline
+def through_box(values: Value, start: Value, origin: Value, inverse_direction: Value) -> Value:
+    """Where a ray enters and leaves the box whose corners begin at `start`. It misses if it leaves first."""
+    a, b = (
+        (triple(values, start) - origin) * inverse_direction,
+        (triple(values, start + 3) - origin) * inverse_direction,
+    )
+    return ti.max(ti.min(a, b).max(), 0.0), ti.max(a, b).min()
+
+
+@inline
+def inverse(direction: Value) -> Value:
+    return 1 / ti.select(ti.abs(direction) < 1e-9, 1e-9, direction)
+
+
+def _pose(tool: Tool, rows: Value, row: Value) -> list[Value]:
+    return [ti.lang.impl.subscript(None, rows, row * TOOL_ROW + 6 + i) for i in range(12 + len(tool.joints))]
+
+
+def tool_distance(tool: Tool, rows: Value, row: Value, point: Value) -> Value:
+    return run(tool.distance, _pose(tool, rows, row), entries(point))
+
+
+def tool_normal(tool: Tool, rows: Value, row: Value, point: Value) -> list[Value]:
+    return run(lambda pose, p: gradient(tool.distance(pose, p), p), _pose(tool, rows, row), entries(point))
+
+
+@inline
+def trace_tools(tools: Sequence[Tool], rows: Value, env: Value, origin: Value, direction: Value, limit: Value) -> Value:
+    """How far the ray gets, up to `limit`; which tool stops it, or −1; and how narrowly it passes them, from 0 to 1."""
+    nearest, which, clearance, reciprocal = limit, -1, 1.0, inverse(direction)
+    for index, tool in ti.static(enumerate(tools)):
+        row = env * len(tools) + index
+        t, leave = through_box(rows, row * TOOL_ROW, origin, reciprocal)
+        steps = 0
+        while t < ti.min(leave, nearest) and steps < 96:
+            distance = tool_distance(tool, rows, row, origin + t * direction)
+            clearance = ti.min(clearance, ti.max(distance, 0.0) / ti.min(0.08 * t + 1e-4, MARGIN))
+            if distance < 1e-4:
+                nearest, which, clearance = t, index, 0.0
+            t += ti.max(distance, 1e-4)
+            steps += 1
+    return nearest, which, clearance

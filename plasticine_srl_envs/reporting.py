@@ -1,0 +1,45 @@
+"""A progress bar and a TensorBoard log for a long job."""
+
+from pathlib import Path
+
+from rich import progress
+from rich.console import Console
+
+
+class Reporter:
+    """Use it in a `with`. The bar goes to stderr; the log goes to `tensorboard/` in the folder."""
+
+    def __init__(self, title: str, total: int, done: int, folder: Path) -> None:
+        from torch.utils.tensorboard import SummaryWriter  # Slow to import, and only jobs need it.
+
+        self._done, self._shown = done, dict[str, float]()
+        self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=done + 1 if done else None)
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description:<12}", markup=False),
+            progress.BarColumn(20),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(elapsed_when_finished=True),
+            progress.TextColumn("{task.fields[values]}", markup=False),
+            console=Console(stderr=True),
+            refresh_per_second=2,
+        )
+        self._task = self._bar.add_task(title, total=total, completed=done, values="")
+
+    def __enter__(self) -> "Reporter":
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.stop()
+        self._writer.close()
+
+    def advance(self, **values: float) -> None:
+        self._done += 1
+        self.log(**values)
+
+    def log(self, **values: float) -> None:
+        for name, value in values.items():
+            self._writer.add_scalar(name, value, self._done)
+        self._shown |= values
+        text = "  ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in self._shown.items())
+        self._bar.update(self._task, completed=self._done, values=text)

@@ -1,0 +1,76 @@
+"""What every method has."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from ...physics.simulator import Simulator
+from ...storage.datasets import Windows
+from ..encoder import Encoder
+from ..networks import PointDecoder
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a method is built from.
+
+    Attributes:
+        simulator: the one that made the data.
+        template: a typical cloud (n, 3), where a decoder starts.
+        horizon, non_penetration, matching: the settings of the same names.
+    """
+
+    encoder: Encoder
+    simulator: Simulator
+    template: Tensor
+    horizon: int = 7
+    non_penetration: bool = True
+    matching: bool = True
+
+    @property
+    def latent_size(self) -> int:
+        return self.encoder.description.latent_size
+
+    @property
+    def action_size(self) -> int:
+        return sum(len(tool.action_scale) for tool in self.simulator.tools)
+
+
+class Method(nn.Module):
+    """A loss that trains an encoder. A subclass adds its own heads in `__init__`, and writes `loss`."""
+
+    #: How many steps each item of a batch spans. Zero gives single frames.
+    steps: int = 1
+    #: Whether batches carry their full start state. Otherwise they begin anywhere in a window.
+    needs_state: ClassVar[bool] = False
+    #: Whether to build a decoder, for `decode`. It is saved with the encoder.
+    has_decoder: ClassVar[bool] = False
+    #: Defaults for the settings of the same names.
+    epochs: ClassVar[int] = 40
+    batch_size: ClassVar[int] = 32
+    learning_rate: ClassVar[float] = 3e-4
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.context, self.encoder = context, context.encoder
+        template = context.encoder.normalize(context.template)
+        self.decoder = PointDecoder(context.latent_size, template) if self.has_decoder else None
+        #: Items left out so far because they gave NaN.
+        self.dropped = 0
+
+    def encode(self, batch: Windows, frame: int) -> Tensor:
+        """The latents (batch, latent) of one frame of each item, through the encoder's sensor if it has one."""
+        points, sensor = batch.points[:, frame], self.encoder.description.sensor
+        if sensor:
+            points = sensor.observe(points, self.context.simulator.tools, batch.tools[:, frame])
+        return self.encoder.features(points)
+
+    def decode(self, latents: Tensor) -> Tensor:
+        """Whole clouds (batch, n, 3)."""
+        assert self.decoder is not None, "Set has_decoder = True on the method."
+        return self.encoder.denormalize(self.decoder(latents))
+
+    def loss(self, batch: Windows, progress: float) -> Tensor:
+        """A scalar. `progress` runs from 0 to 1 over training, and is 1 in validation."""
+        raise NotImplementedError

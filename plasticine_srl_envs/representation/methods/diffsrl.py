@@ -1,0 +1,44 @@
+import torch
+from torch import Tensor
+
+from ...storage.datasets import Windows
+from ..regulator import regulate, roll_out, step_distances
+from .base import Context, Method
+
+DISCOUNT = 0.99
+
+
+class DiffSRL(Method):
+    """DiffSRL (Chen et al. 2022): a reconstruction should move under the true actions as the true cloud did."""
+
+    needs_state = True
+    has_decoder = True
+    epochs = 20
+    batch_size = 8
+    learning_rate = 3e-5
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.steps = context.horizon
+
+    def beta(self, progress: float) -> float:
+        """The paper's 0.99 · 0.9^epoch over its 20 epochs, stretched or compressed to the length of this run."""
+        return 0.99 * 0.9 ** (19 * progress)
+
+    def loss(self, batch: Windows, progress: float) -> Tensor:
+        assert batch.start is not None
+        context, decoded = self.context, self.decode(self.encode(batch, 0))
+        start = regulate(decoded, batch.start, context.simulator.tools, context.non_penetration, context.matching)
+        rollout, sound = roll_out(context.simulator, start.state, batch.actions)
+        if decoded.requires_grad:
+            decoded.register_hook(lambda gradient: self._drop_unsound(gradient, sound))
+        discounts = DISCOUNT ** torch.arange(1, self.steps + 1).to(decoded)
+        multi_step = step_distances(rollout, batch.points[:, 1:], sound) @ discounts
+        beta = self.beta(progress)
+        losses = (1 - beta) * multi_step + beta * (start.penetration + start.mismatch)
+        return losses[sound].mean() if sound.any() else losses.mean() * torch.nan
+
+    def _drop_unsound(self, gradient: Tensor, sound: Tensor) -> Tensor:
+        sound = sound & gradient.sum((1, 2)).isfinite()
+        self.dropped += int((~sound).sum())
+        return gradient.where(sound[:, None, None], 0)

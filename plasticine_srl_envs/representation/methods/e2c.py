@@ -1,0 +1,58 @@
+import torch
+from torch import Tensor, nn
+
+from ...pointcloud.chamfer import chamfer
+from ...storage.datasets import Windows
+from ..networks import head
+from .base import Context, Method
+
+#: Each point's distance to the reconstruction is taken as exponential with this mean, which turns
+#: the Chamfer distance into a log-likelihood that can be weighed against the KL terms.
+POINT_NOISE = 0.005
+CONSISTENCY = 0.25
+
+
+class E2C(Method):
+    """Embed to Control (Watter et al. 2015): a Gaussian latent with locally linear dynamics.
+
+    The encoder gives the mean, which is what policies see.
+    """
+
+    has_decoder = True
+    batch_size = 16
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        size = context.latent_size
+        self.log_variance = nn.Linear(size, size)
+        self.transition = head(size, size * (3 + context.action_size))  # v, r, o and the columns of B
+        with torch.no_grad():
+            self.log_variance.bias.fill_(-6)
+            for parameter in self.transition[-1].parameters():
+                parameter.mul_(0.01)
+
+    def loss(self, batch: Windows, progress: float) -> Tensor:
+        mean, next_mean = self.encode(batch, 0), self.encode(batch, 1)
+        log_variance, next_log_variance = self.log_variance(mean), self.log_variance(next_mean)
+        variance = log_variance.exp()
+        z = mean + variance.sqrt() * torch.randn_like(mean)
+        v, r, o, *B = self.transition(z).split(z.shape[1], -1)
+        push = o + (torch.stack(B, -1) * batch.actions[:, :1]).sum(-1)
+
+        def dot(a: Tensor, b: Tensor) -> Tensor:
+            return (a * b).sum(-1, keepdim=True)
+
+        def advance(latent: Tensor) -> Tensor:
+            """z' = (I + v rᵀ) z + B a + o"""
+            return latent + v * dot(r, latent) + push
+
+        # The predicted covariance is A Σ Aᵀ, with A = I + v rᵀ. Its diagonal and determinant are all that KL needs.
+        diagonal = variance * (1 + 2 * v * r) + v * v * dot(r * r, variance)
+        log_determinant = log_variance.sum(-1) + 2 * (1 + dot(v, r)[:, 0]).abs().log()
+        scaled = (diagonal + (advance(mean) - next_mean).square()) / next_log_variance.exp()
+        to_next = 0.5 * ((scaled - 1 + next_log_variance).sum(-1) - log_determinant)
+        to_prior = 0.5 * (variance + mean.square() - 1 - log_variance).sum(-1)
+
+        decoded = self.decode(torch.stack([z, advance(z)], 1).flatten(0, 1))
+        reconstruction = chamfer(decoded, batch.points.flatten(0, 1)).view(-1, 2).sum(-1)
+        return (reconstruction + POINT_NOISE / batch.points.shape[2] * (to_prior + CONSISTENCY * to_next)).mean()

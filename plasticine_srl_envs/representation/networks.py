@@ -1,0 +1,189 @@
+"""The point-cloud encoder and decoder (PCN, Yuan et al. 2018), and small networks beside them."""
+
+import functools
+import itertools
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+#: Points in the encoder at once on a CPU: their activations then stay in cache.
+_CHUNK = 1024
+#: Winners are found among groups of this many points first, since `amax` is far faster than `argmax`.
+_GROUP = 64
+
+
+@functools.cache
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _working_type(like: Tensor, bfloat16: bool) -> torch.dtype:
+    return torch.bfloat16 if bfloat16 and like.dtype == torch.float32 and has_bfloat16(like.device) else like.dtype
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`functional.linear` on rows (n, k). As a convolution, float32 runs on oneDNN, which can be twice as fast."""
+    if x.dtype != torch.float32 or x.is_cuda:
+        return functional.linear(x, weight, bias)
+    return functional.conv2d(x[None, None].permute(0, 3, 1, 2), weight[..., None, None], bias)[0, :, 0].T
+
+
+def mlp(*widths: int) -> nn.Sequential:
+    layers = [module for pair in itertools.pairwise(widths) for module in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
+def head(inputs: int, outputs: int) -> nn.Sequential:
+    """The three-layer network of width 256 that methods put on a latent."""
+    return mlp(inputs, 256, 256, outputs)
+
+
+class _Pool:
+    """A running maximum over chunks of points, and the point that gave it."""
+
+    def __init__(self, track: bool) -> None:
+        self._track = track
+        self._values: list[Tensor] = []
+        self._winners: list[Tensor] = []
+        self._seen = 0
+
+    def add(self, features: Tensor) -> None:
+        if self._track:
+            groups = features.unflatten(0, (-1, _GROUP))
+            values, group = groups.amax(1).max(0)
+            within = groups.gather(0, group.expand(1, _GROUP, -1))[0].max(0).indices
+            self._winners.append(self._seen + group * _GROUP + within)
+        else:
+            values = features.amax(0)
+        self._values.append(values)
+        self._seen += len(features)
+
+    def result(self) -> tuple[Tensor, Tensor]:
+        values, chunk = torch.stack(self._values).max(0)
+        return values, torch.stack(self._winners).gather(0, chunk[None])[0] if self._track else chunk
+
+
+class PointEncoder(nn.Module):
+    """Per point 3→128→256, max-pool, append the pooled vector, 512→512→1024, max-pool: (batch, n, 3) -> (batch, 1024).
+
+    Only the few points that win a max-pool have a gradient. So a scan without gradients gives the
+    latent and the winners, and the graph is built on the winners alone, which is exact.
+
+    Args:
+        bfloat16: scan in bfloat16 where the processor has it. The first layer stays in float32.
+    """
+
+    def __init__(self, latent_size: int = 1024, bfloat16: bool = True) -> None:
+        super().__init__()
+        self.bfloat16 = bfloat16
+        self.lift, self.local = nn.Linear(3, 128), nn.Linear(128, 256)
+        self.mix, self.out = nn.Linear(512, 512), nn.Linear(512, latent_size)
+        # A typical latent. The scan rounds only the difference from it, which keeps bfloat16's error small.
+        self.typical: Tensor
+        self.register_buffer("typical", torch.zeros(latent_size))
+
+    def forward(self, points: Tensor) -> Tensor:
+        track = torch.is_grad_enabled() and any(t.requires_grad for t in (points, *self.parameters()))
+        with torch.no_grad():
+            latent, first, second = self._scan(points, track)
+        if not track:
+            return latent
+        sparse = self._on_winners(points, first, second)
+        return latent + (sparse - sparse.detach())
+
+    def _scan(self, clouds: Tensor, track: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """The latents and, if tracked, each pool's winners. A cloud at a time, so that a batch changes no bit."""
+        dtype, n = _working_type(clouds, self.bfloat16), clouds.shape[1]
+        local, local_bias, out = (t.to(dtype) for t in (self.local.weight, self.local.bias, self.out.weight))
+        mix_own, mix_pooled = self.mix.weight[:, :256].to(dtype).contiguous(), self.mix.weight[:, 256:]
+        shift = (self.out.bias - self.typical).to(dtype)
+        padded = torch.arange(n + -n % _GROUP, device=clouds.device) % n  # Repeats change no maximum.
+        results = []
+        for cloud in clouds[:, padded]:
+            first, second, features = _Pool(track), _Pool(track), []
+            for chunk in cloud.split(len(cloud) if cloud.is_cuda else _CHUNK):
+                features.append(_linear(self.lift(chunk).to(dtype).relu_(), local, local_bias))
+                first.add(features[-1])
+            pooled, first_winners = first.result()
+            context = functional.linear(pooled.to(clouds.dtype), mix_pooled, self.mix.bias).to(dtype)
+            for chunk in features:
+                second.add(_linear(_linear(chunk, mix_own, context).relu_(), out, shift))
+            latent, second_winners = second.result()
+            results.append((latent + (self.out.bias - shift), first_winners % n, second_winners % n))
+        latents, firsts, seconds = map(torch.stack, zip(*results, strict=True))
+        return latents, firsts, seconds
+
+    def _on_winners(self, points: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        """The latents again, with each pooled value worked out from its own winner."""
+        batch, n, _ = points.shape
+        starts = n * torch.arange(batch, device=points.device)[:, None]
+
+        def hidden(winners: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            distinct, which = (winners + starts).unique(return_inverse=True)
+            return self.lift(points.flatten(0, 1).index_select(0, distinct)).relu(), distinct // n, which
+
+        lifted, _, which = hidden(first)
+        pooled = self.local(lifted).gather(0, which)
+        context = functional.linear(pooled, self.mix.weight[:, 256:], self.mix.bias)
+        lifted, cloud, which = hidden(second)
+        mixed = (
+            functional.linear(self.local(lifted), self.mix.weight[:, :256]) + context.index_select(0, cloud)
+        ).relu()
+        return torch.stack([(mixed.index_select(0, rows) * self.out.weight).sum(-1) for rows in which]) + self.out.bias
+
+
+class PointDecoder(nn.Module):
+    """1024→1024→1024→3N gives N points; 1027→512→512→3 on (point, latent) adds a residual to each.
+
+    Args:
+        template: the cloud (N, 3) that the untrained decoder gives, roughly.
+    """
+
+    def __init__(self, latent_size: int, template: Tensor, bfloat16: bool = True) -> None:
+        super().__init__()
+        self.bfloat16 = bfloat16
+        self.trunk = nn.Sequential(*mlp(latent_size, 1024, 1024), nn.ReLU())
+        self.coarse = nn.Linear(1024, template.numel())
+        self.from_point, self.from_latent = nn.Linear(3, 512, bias=False), nn.Linear(latent_size, 512)
+        self.hidden, self.residual = nn.Linear(512, 512), nn.Linear(512, 3)
+        with torch.no_grad():
+            self.coarse.bias.copy_(template.flatten())
+            for small in (self.coarse.weight, self.residual.weight, self.residual.bias):
+                small.mul_(0.01)
+
+    def forward(self, latents: Tensor) -> Tensor:
+        """(batch, latent) -> (batch, N, 3)."""
+        coarse = self.coarse(self.trunk(latents)).unflatten(1, (-1, 3))
+        dtype = _working_type(latents, self.bfloat16)
+        weights = (self.from_point.weight, self.hidden.weight, self.hidden.bias, self.residual.weight)
+        lift, hidden, hidden_bias, out = (weight.to(dtype) for weight in weights)
+        residuals = [  # The latent's half of the first layer is the same for every point, so it is a bias.
+            functional.linear(
+                _linear(functional.linear(points, lift, context).relu_(), hidden, hidden_bias).relu(), out
+            )
+            for points, context in zip(coarse.to(dtype), self.from_latent(latents).to(dtype), strict=True)
+        ]
+        return coarse + torch.stack(residuals) + self.residual.bias
+
+
+class ImageEncoder(nn.Module):
+    """Five strided convolutions and a linear layer: depth images (batch, cameras, height, width) -> (batch, 1024)."""
+
+    def __init__(self, cameras: int, height: int, width: int, latent_size: int = 1024) -> None:
+        super().__init__()
+        widths = itertools.pairwise((cameras, 16, 32, 64, 64, 64))
+        self.features = nn.Sequential(*(m for pair in widths for m in (nn.Conv2d(*pair, 3, 2, 1), nn.ReLU())))
+        self.out = nn.Linear(64 * -(-height // 32) * -(-width // 32), latent_size)
+        for layer in self.features[::2]:
+            nn.init.kaiming_normal_(layer.weight)  # With torch's default the image fades away over five layers.
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.out(self.features(images).flatten(1))
+
+
+def tracked_encoder(n_points: int, latent_size: int = 1024) -> nn.Module:
+    """Points in a fixed order (batch, n_points, 3) -> (batch, 1024)."""
+    return nn.Sequential(nn.Flatten(), *mlp(3 * n_points, 512, 512, latent_size))

@@ -1,0 +1,166 @@
+"""One trainer for every method."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import limits
+from ..reporting import Reporter
+from ..storage import runs, tensors
+from ..storage.datasets import Dataset, Window, Windows
+from . import methods
+from .building import Training, build_method, start_from
+from .encoder import Network
+from .methods import Method
+
+_CALIBRATION_FRAMES = 256
+_WARM_UP = 0.03
+
+
+def train(
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    method: str | type[Method] = "diffsrl",
+    settings: Training | None = None,
+    network: Network | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Train an encoder on a dataset, and return the checkpoint with the best validation loss.
+
+    Called again after an interruption, it resumes.
+
+    Args:
+        out: the run's folder.
+        method: a name, a `Method` subclass or its import path.
+        network: in place of the standard one. It maps a batch of observations to (batch, latent).
+    """
+    dataset, kind, settings = Dataset(data), methods.find(method), settings or Training()
+    needs_pretraining = issubclass(kind, methods.DiffSRL) and settings.init is None
+    trainer = Trainer(dataset, build_method(dataset, kind, settings, network), settings)
+    encoder = trainer.method.encoder
+    record = dataclasses.asdict(settings) | {
+        "method": encoder.description.method,
+        "network": encoder.description.network,
+        "dataset": dataset.digest,
+        "init": settings.init and tensors.weights_digest(encoder),
+    }
+    with runs.open_run(Path(out), "train", record, overwrite, inputs=[settings.init, dataset.folder]) as folder:
+        if needs_pretraining and not runs.results(folder):
+            first = dataclasses.replace(
+                settings, epochs=settings.pretraining_epochs, batch_size=None, learning_rate=None
+            )
+            start_from(trainer.method, train(data, folder / "pretraining", "autoencoder", first, network))
+        return trainer.run(folder)
+
+
+class Trainer:
+    """Adam on a method's loss. Every random choice follows from the seed and the step, so a run can resume exactly."""
+
+    def __init__(self, dataset: Dataset, method: Method, settings: Training) -> None:
+        def setting(name: str) -> Any:
+            return getattr(method, name) if getattr(settings, name) is None else getattr(settings, name)
+
+        self.dataset, self.method, self.seed = dataset, method, settings.seed
+        self.epochs = limits.count("epochs", setting("epochs"))
+        self.learning_rate = limits.number("learning_rate", setting("learning_rate"), positive=True)
+        self.windows = {split: dataset.windows(split, max(1, method.steps)) for split in ("train", "validation")}
+        self.batch_size = min(
+            limits.batch("batch_size", setting("batch_size"), dataset.n_particles), len(self.windows["train"])
+        )
+        self.steps_per_epoch = len(self.windows["train"]) // self.batch_size
+        self.optimizer = torch.optim.Adam([p for p in method.parameters() if p.requires_grad], fused=True)
+        self.step = 0
+        #: Before training, and after each epoch.
+        self.validation_losses: list[float] = []
+
+    def _read(self, windows: Sequence[Window], rng: np.random.Generator) -> Windows:
+        """Methods that need no full state may begin anywhere in a window, so all train on the same frames."""
+        method = self.method
+        room = max(0, self.dataset.description["window_steps"] - method.steps)
+        offsets = None if method.needs_state else rng.integers(0, room + 1, len(windows)).tolist()
+        return self.dataset.read(windows, method.steps, method.encoder.mean, offsets)
+
+    def batches(self, split: str, most: int | None = None) -> Iterator[Windows]:
+        """The same shuffled batches every time."""
+        rng = np.random.default_rng(0)
+        windows = [self.windows[split][index] for index in rng.permutation(len(self.windows[split]))[:most]]
+        for start in range(0, len(windows), self.batch_size):
+            yield self._read(windows[start : start + self.batch_size], rng)
+
+    def update(self) -> float:
+        """One step of Adam. Returns the batch's loss."""
+        epoch, position = divmod(self.step, self.steps_per_epoch)
+        order = np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.windows["train"]))
+        rng = np.random.default_rng([self.seed, 1, self.step])
+        batch = self._read(
+            [self.windows["train"][i] for i in order[position * self.batch_size :][: self.batch_size]], rng
+        )
+        total = self.epochs * self.steps_per_epoch
+        progress = self.step / max(1, total - 1)
+        schedule = min(1, (self.step + 1) / (_WARM_UP * total)) * (0.51 + 0.49 * math.cos(math.pi * progress))
+        self.optimizer.param_groups[0]["lr"] = self.learning_rate * schedule
+        torch.manual_seed(int(rng.integers(2**63)))
+        self.optimizer.zero_grad()
+        loss = self.method.train().loss(batch, progress)
+        loss.backward()
+        gradients = [p.grad for p in self.optimizer.param_groups[0]["params"] if p.grad is not None]
+        if torch.stack([gradient.sum() for gradient in gradients]).isfinite().all():
+            self.optimizer.step()
+        else:
+            self.method.dropped += len(batch.points)
+        self.step += 1
+        return loss.item()
+
+    @torch.no_grad()
+    def validate(self) -> float:
+        torch.manual_seed(0)
+        results = [(self.method.eval().loss(b, 1.0).item(), len(b.points)) for b in self.batches("validation")]
+        losses, sizes = np.array(results).T
+        return float(np.average(losses, weights=sizes))
+
+    @torch.no_grad()
+    def _save_checkpoint(self, path: Path) -> None:
+        encoder = self.method.encoder
+        if any(parameter.requires_grad for parameter in encoder.parameters()):
+            encoder.calibrate(torch.cat([self.method.encode(b, 0) for b in self.batches("train", _CALIBRATION_FRAMES)]))
+        encoder.save(path, self.method.decoder)
+
+    def _state(self) -> dict[str, Any]:
+        counts = {"step": self.step, "dropped": self.method.dropped, "validation_losses": self.validation_losses}
+        return counts | {"method": self.method.state_dict(), "optimizer": self.optimizer.state_dict()}
+
+    def run(self, folder: Path) -> Path:
+        """Train to the end, from wherever the folder's run had got to."""
+        checkpoint, progress = folder / "encoder.safetensors", runs.Progress(folder)
+        if runs.results(folder):
+            return checkpoint
+        if saved := progress.load():
+            self.step, self.method.dropped, self.validation_losses = (
+                saved["step"],
+                saved["dropped"],
+                saved["validation_losses"],
+            )
+            self.method.load_state_dict(saved["method"])
+            tensors.restore_optimizer(self.optimizer, saved["optimizer"])
+        total, losses = self.epochs * self.steps_per_epoch, self.validation_losses
+        with torch.random.fork_rng([]), Reporter(type(self.method).__name__, total, self.step, folder) as reporter:
+            if not losses:
+                losses.append(self.validate())
+            while self.step < total:
+                reporter.advance(loss=self.update())
+                if self.step % self.steps_per_epoch == 0:
+                    losses.append(self.validate())
+                    reporter.log(validation_loss=losses[-1], dropped=self.method.dropped)
+                    if losses[-1] == min(filter(math.isfinite, losses[1:]), default=None):
+                        self._save_checkpoint(checkpoint)
+                progress.save_if_due(self._state)
+        if not checkpoint.exists():
+            raise ValueError(f"The validation loss was never finite, and {self.method.dropped} windows gave NaN.")
+        progress.finish({"validation_losses": losses, "updates": total, "dropped_windows": self.method.dropped})
+        return checkpoint

@@ -1,0 +1,122 @@
+"""Collecting a dataset from random actions and from the iterates of trajectory optimisation."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy import ndimage
+
+from .. import limits
+from ..agents import TrajectoryOptimizer
+from ..agents.chain import Chain
+from ..agents.rollout import Rollout, roll_out
+from ..reporting import Reporter
+from ..storage import datasets, runs
+from ..storage.datasets import Episode
+from ..tasks.names import EPISODE_STEPS
+from ..tasks.task import DENSITY_WEIGHT, SDF_WEIGHT, Task
+from .recipes import Env, Recipe, Simulation
+
+WINDOW_STEPS = 7
+_WINDOWS_IN_EPISODE = 10
+_EPISODES_IN_GROUP = 5
+_WINDOWS_IN_GROUP = _WINDOWS_IN_EPISODE * _EPISODES_IN_GROUP
+#: Each optimisation aims at a variant's target moved by up to this many cells, so that no two are alike.
+_TARGET_SHIFT = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collection:
+    """What to collect."""
+
+    windows: int = 6000
+    """Stretches of 7 steps; rounded up to a multiple of 50, and at least 150."""
+    iterations: int = 20
+    """Of each trajectory optimisation, five of which are kept."""
+    seed: int = 0
+
+
+def plan(windows: int) -> list[dict[str, str]]:
+    """Each group's source and split: 30% random, and 10:1:1 by group."""
+    count = max(3, -(-limits.count("windows", windows, 5_000_000) // _WINDOWS_IN_GROUP))
+    random, held_out = round(0.3 * count), max(1, round(count / 12))
+    splits = ["train"] * count
+    for index in range(held_out):
+        end = (index + 1) * count // held_out
+        splits[end - 2 : end] = "validation", "test"
+    return [{"source": "random" if i < random else "optimised", "split": split} for i, split in enumerate(splits)]
+
+
+def collect(
+    task: str,
+    out: Path,
+    settings: Collection = Collection(),  # noqa: B008  # Frozen.
+    simulation: Simulation = Simulation(),  # noqa: B008
+    overwrite: bool = False,
+) -> Path:
+    """Write a dataset over all of a task's variants, a group of episodes at a time."""
+    limits.count("iterations", settings.iterations, least=_EPISODES_IN_GROUP)
+    limits.count("seed", settings.seed, least=0)
+    groups, recipe = plan(settings.windows), Recipe(task, Env(**dataclasses.asdict(simulation)))
+    first: Task = recipe.make().unwrapped.task
+    variants = [variant for variant, scene in enumerate(first.file.scenes, 1) if scene.moves_like(first.scene)]
+    with recipe.open_run(out, "collect", dataclasses.asdict(settings), overwrite) as folder:
+        description = {
+            "task": first.file.identity,
+            "n_particles": first.n_particles,
+            "particle_mass": first.particle_mass,
+            "softness": first.softness,
+            "world": first.scene.world_as_written(),
+            "camera": first.scene.camera.model_dump(),
+            "volume": first.scene.volume,
+            "variants": variants,
+            "window_steps": WINDOW_STEPS,
+            "collection": dataclasses.asdict(settings),
+            "groups": groups,
+        }
+        datasets.write_description(folder, description)
+        missing = [index for index in range(len(groups)) if not datasets.group_path(folder, index).exists()]
+        with Reporter("Collecting", len(groups), len(groups) - len(missing), folder) as reporter:
+            for index in missing:
+                rng, variant = np.random.default_rng([settings.seed, index]), variants[index % len(variants)]
+                if groups[index]["source"] == "random":
+                    rollouts = _random(recipe.make(variant=variant).unwrapped.task, rng)
+                else:
+                    rollouts = _optimised(recipe, variant, settings.iterations, rng)
+                sound = [rollout for rollout in rollouts if len(rollout.actions) == EPISODE_STEPS]
+                datasets.write_group(folder, index, [_episode(rollout, first, rng) for rollout in sound])
+                reporter.advance(best_return=max(rollout.returns.item() for rollout in rollouts))
+        dataset = datasets.Dataset(folder)
+        runs.Progress(folder).finish({split: len(dataset.windows(split)) for split in datasets.SPLITS})
+    return folder
+
+
+def _random(task: Task, rng: np.random.Generator) -> list[Rollout]:
+    """Each action is held for up to 15 steps; drawn afresh at every step, they would seldom reach the material."""
+
+    def episode() -> Rollout:
+        draws = rng.uniform(-1, 1, (EPISODE_STEPS, 1, task.action_size)).astype(np.float32)
+        actions = torch.from_numpy(draws.repeat(rng.integers(1, 16, EPISODE_STEPS), 0))
+        return roll_out(Chain(task, 1, EPISODE_STEPS, ()), lambda step, _: actions[step])
+
+    return [episode() for _ in range(_EPISODES_IN_GROUP)]
+
+
+def _optimised(recipe: Recipe, variant: int, iterations: int, rng: np.random.Generator) -> list[Rollout]:
+    own = recipe.make(variant=variant).unwrapped.task.target
+    shift = rng.integers(-_TARGET_SHIFT, _TARGET_SHIFT + 1, 3) * [1, 0, 1]
+    env = recipe.make(variant=variant, target=ndimage.shift(own.mass, shift, order=0))
+    optimizer, rollouts = TrajectoryOptimizer(env, seed=int(rng.integers(2**31)), spread=0.3), []
+    for count in np.diff(np.linspace(0, iterations, _EPISODES_IN_GROUP + 1).round()):
+        rollouts.append(optimizer.learn(int(count)).rollout)
+    return [rollout for rollout in rollouts if rollout]
+
+
+def _episode(rollout: Rollout, first_variant: Task, rng: np.random.Generator) -> Episode:
+    losses = torch.cat(
+        [DENSITY_WEIGHT * loss.density + SDF_WEIGHT * loss.sdf for loss in map(first_variant.loss, rollout.states)]
+    )
+    starts = sorted(rng.choice(EPISODE_STEPS - WINDOW_STEPS + 1, _WINDOWS_IN_EPISODE, replace=False).tolist())
+    return Episode(rollout.states, torch.cat(rollout.actions), losses, starts)

@@ -1,0 +1,218 @@
+"""The DiffSRL paper's two metrics, for any encoder."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .. import limits
+from ..agents.chain import Chain, unwrap
+from ..physics.simulator import State
+from ..pointcloud.chamfer import resampling_level
+from ..rendering.frames import Renderer
+from ..reporting import Reporter
+from ..representation.building import Training, context_for, describe
+from ..representation.encoder import Encoder, decoder_weights
+from ..representation.methods import AutoEncoder, Method
+from ..representation.networks import head
+from ..representation.regulator import regulate, roll_out, step_distances
+from ..representation.trainer import Trainer
+from ..storage import runs
+from ..storage.datasets import Dataset, Window, Windows
+from ..wrappers import LearnedObservation
+from . import pictures
+from .recipes import Observation, Recipe
+
+#: The paper's Chamfer distances are in tenths of the cube.
+CHAMFER_SCALE = 10
+#: A latent whose deviation is under this share of its size has collapsed.
+COLLAPSED = 0.01
+_BATCH = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """How to evaluate."""
+
+    horizon: int = 7
+    """Steps to simulate."""
+    windows: int | None = None
+    """Simulate only this many of the test windows. Default: all."""
+    decoder_epochs: int | None = None
+    """For the decoder that is trained when the encoder has none. Default: an autoencoder's."""
+    seed: int = 0
+    device: str = "auto"
+    """auto, cpu or cuda."""
+
+
+def evaluate(
+    data: Path,
+    observation: Observation,
+    out: Path,
+    settings: Evaluation = Evaluation(),  # noqa: B008  # Frozen.
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Rollout Chamfer distance and reward prediction error on a dataset's test split, and whether the latent collapsed."""
+    dataset = Dataset(data)
+    recipe = dataclasses.replace(Recipe.of_run(dataset.folder, settings.device), observation=observation)
+    (chain,) = unwrap(recipe.make())
+    test = dataset.windows("test", limits.count("horizon", settings.horizon))
+    if settings.windows is not None:
+        chosen = np.random.default_rng(0).permutation(len(test))[: limits.count("windows", settings.windows)]
+        test = [test[index] for index in sorted(chosen)]
+    record = dataclasses.asdict(settings) | {"dataset": dataset.digest}
+    with recipe.open_run(out, "evaluate", record, overwrite, dataset.folder) as folder, torch.random.fork_rng([]):
+        if finished := runs.results(folder):
+            return finished
+        torch.manual_seed(settings.seed)
+        for wrapper in chain.wrappers:
+            wrapper.seed_noise(settings.seed)
+        splits = [_latents_and_losses(dataset, split, chain, folder) for split in ("train", "validation", "test")]
+        method = _decoder(dataset, chain, splits[0][0], settings, folder)
+        results = {
+            **_rollouts(dataset, test, chain, method, settings.horizon, folder),
+            "reward_mse": reward_error(*splits),
+            "reward_variance": splits[2][1].var().item(),
+            **collapse(_raw(chain, splits[0][0])),
+        }
+        runs.Progress(folder).finish(results)
+    return results
+
+
+@torch.no_grad()
+def _latents(chain: Chain, points: Tensor, tools: Tensor) -> Tensor:
+    """What a policy would see of the material."""
+    return chain.observe(State.at_rest(points, tools))[:, : -tools.shape[1]]
+
+
+def _raw(chain: Chain, latents: Tensor) -> Tensor:
+    """Before a learned wrapper's standardisation."""
+    wrapper = chain.wrappers[-1]
+    return (
+        latents * wrapper.encoder.deviation + wrapper.encoder.mean
+        if isinstance(wrapper, LearnedObservation)
+        else latents
+    )
+
+
+def _batches(dataset: Dataset, windows: Sequence[Window], steps: int, chain: Chain) -> Iterator[Windows]:
+    like = torch.zeros((), dtype=chain.task.dtype, device=chain.task.device)
+    return (dataset.read(windows[start : start + _BATCH], steps, like) for start in range(0, len(windows), _BATCH))
+
+
+def _latents_and_losses(dataset: Dataset, split: str, chain: Chain, folder: Path) -> tuple[Tensor, Tensor]:
+    """Of the first and last frame of each window."""
+    windows, latents, losses = dataset.windows(split), [], []
+    with Reporter(f"Encoding {split}", math.ceil(len(windows) / _BATCH), 0, folder) as reporter:
+        for batch in _batches(dataset, windows, dataset.description["window_steps"], chain):
+            latents += [_latents(chain, batch.points[:, frame], batch.tools[:, frame]) for frame in (0, -1)]
+            losses += [batch.losses[:, frame] for frame in (0, -1)]
+            reporter.advance()
+    return torch.cat(latents), torch.cat(losses)
+
+
+def collapse(latents: Tensor) -> dict[str, Any]:
+    """The latents' deviation as a share of their size, and in how many directions they vary."""
+    centred = (latents - latents.mean(0)).double()
+    spread = float(centred.norm() / latents.norm().clamp(min=1e-30))
+    variances = torch.linalg.svdvals(centred).square()
+    rank = float(variances.sum().square() / variances.square().sum().clamp(min=1e-300))
+    return {"latent_spread": spread, "effective_rank": rank, "collapsed": spread < COLLAPSED}
+
+
+def reward_error(*splits: tuple[Tensor, Tensor], updates: int = 3000) -> float:
+    """Fit a head to the training split's (latents, losses), stop by the validation split, and score the test split."""
+    latents, losses = splits[0]
+    scale = latents.std(0).clamp(min=0.1 * float(latents.std(0).mean()) + 1e-12)
+    mean, middle, spread = latents.mean(0), losses.mean(), losses.std() + 1e-12
+    network = head(latents.shape[1], 1).to(latents)
+
+    def error(latents: Tensor, losses: Tensor) -> Tensor:
+        return (network((latents - mean) / scale)[:, 0] * spread + middle - losses).square().mean()
+
+    optimizer = torch.optim.Adam(network.parameters(), 1e-3, fused=True)
+    schedule, best = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, updates), (math.inf, math.inf)
+    for update in range(updates):
+        rows = torch.randint(len(latents), (64,))
+        optimizer.zero_grad()
+        error(latents[rows], losses[rows]).backward()
+        optimizer.step()
+        schedule.step()
+        if update % 50 == 49:
+            with torch.no_grad():
+                best = min(best, (error(*splits[1]).item(), error(*splits[2]).item()))
+    return best[1]
+
+
+class Decoder(AutoEncoder):
+    """An autoencoder whose encoder is a frozen wrapper."""
+
+    latents: Callable[[Tensor, Tensor], Tensor]
+
+    def encode(self, batch: Windows, frame: int) -> Tensor:
+        return self.latents(batch.points[:, frame], batch.tools[:, frame])
+
+
+def _decoder(dataset: Dataset, chain: Chain, sample: Tensor, settings: Evaluation, folder: Path) -> Method:
+    """The encoder's own decoder if it has one for this many particles, or else one that is trained now."""
+    training, wrapper = (
+        Training(epochs=settings.decoder_epochs, seed=settings.seed, device=settings.device),
+        chain.wrappers[-1],
+    )
+    weights = decoder_weights(wrapper.checkpoint) if isinstance(wrapper, LearnedObservation) else None
+    if weights and len(weights["coarse.bias"]) == 3 * dataset.n_particles:
+        method = Decoder(context_for(dataset, wrapper.encoder, training)).to(sample)
+        method.latents = lambda *frame: _raw(chain, _latents(chain, *frame))
+    else:
+        standard = Encoder(describe(dataset, "decoder", "none", sample.shape[1]), nn.Identity())
+        method = Decoder(context_for(dataset, standard, training)).to(sample)
+        standard.calibrate(sample)
+        method.latents = lambda *frame: (_latents(chain, *frame) - standard.mean) / standard.deviation
+        weights = decoder_weights(Trainer(dataset, method, training).run(folder / "decoder"))
+    assert method.decoder and weights
+    method.decoder.load_state_dict(weights)
+    return method
+
+
+@torch.no_grad()
+def _rollouts(
+    dataset: Dataset, windows: Sequence[Window], chain: Chain, method: Method, horizon: int, folder: Path
+) -> dict[str, Any]:
+    simulator, distances, levels, shown = chain.task.simulator, [], [], None
+    with Reporter("Simulating", math.ceil(len(windows) / _BATCH), 0, folder) as reporter:
+        for batch in _batches(dataset, windows, horizon, chain):
+            assert batch.start is not None
+            start = regulate(method.decode(method.encode(batch, 0)), batch.start, simulator.tools).state
+            rollout, sound = roll_out(simulator, start, batch.actions)
+            distances += step_distances(rollout, batch.points[:, 1:], sound)[sound].mean(1).tolist()
+            levels += resampling_level(batch.points[:, 1:].flatten(0, 1)).tolist()
+            # The picture is of the window that moves most.
+            motion, i = ((batch.points[:, -1] - batch.points[:, 0]).norm(dim=-1).mean(1) * sound).max(0)
+            if sound[i] and (shown is None or motion > shown[0]):
+                shown = motion, batch.points[i], torch.cat([start.points[i, None], rollout[i]]), batch.tools[i]
+            reporter.advance()
+    if shown:
+        _draw(folder / "rollouts.png", chain, *shown[1:])
+    return {
+        "rollout_chamfer": CHAMFER_SCALE * float(np.mean(distances)) if distances else None,
+        "resampling_level": CHAMFER_SCALE * float(np.mean(levels)),
+        "windows": len(windows),
+        "diverged_windows": len(windows) - len(distances),
+    }
+
+
+def _draw(path: Path, chain: Chain, true: Tensor, reconstructed: Tensor, tools: Tensor) -> None:
+    renderer, camera = Renderer(chain.task.simulator), chain.task.scene.camera.moved(width=320, height=320)
+    steps = np.unique(np.linspace(0, len(true) - 1, 4).round().astype(int))
+    clouds = {"True": true, "Reconstructed, then simulated": reconstructed}
+    rows = {
+        name: [renderer.draw(cloud[step], tools[step], camera).color for step in steps]
+        for name, cloud in clouds.items()
+    }
+    pictures.write_rows(path, rows, [f"Step {step}" for step in steps])

@@ -1,0 +1,110 @@
+"""Training an agent in a run folder, and playing it back."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import limits
+from ..agents import MBPO, TD3Agent, TrajectoryOptimizer
+from ..agents.base import Agent
+from ..reporting import Reporter
+from ..storage import files, runs
+from . import pictures
+from .recipes import Recipe
+
+#: By the verb that trains them.
+AGENTS: dict[str, type[Agent]] = {"mbpo": MBPO, "td3": TD3Agent, "optimize": TrajectoryOptimizer}
+TITLES = {"mbpo": "MBPO", "td3": "TD3", "optimize": "Optimisation"}
+
+
+class Played(NamedTuple):
+    total: float
+    incremental_iou: float
+    frames: list[Any]
+
+
+def play_episode(env: Any, agent: Agent | None, seed: int = 0) -> Played:
+    """With no exploration noise, or with random actions if there is no agent. Frames are drawn if the env renders."""
+    observation, info = env.reset(seed=seed)
+    env.action_space.seed(seed)
+    frames, total, state, ended = [env.unwrapped.render()], 0.0, None, False
+    while not ended:
+        action, state = agent.predict(observation, state) if agent else (env.action_space.sample(), None)
+        observation, reward, _, ended, info = env.step(action)
+        frames.append(env.unwrapped.render())
+        total += reward
+    return Played(total, info["incremental_iou"], frames)
+
+
+def random_return(recipe: Recipe, episodes: int = 5) -> float:
+    env = Recipe(recipe.task, recipe.env).make()
+    return float(np.mean([play_episode(env, None, seed).total for seed in range(episodes)]))
+
+
+def learn(
+    verb: str,
+    recipe: Recipe,
+    out: Path,
+    episodes: int,
+    settings: Mapping[str, Any],
+    envs: int = 1,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Train one of `AGENTS`, whose constructor takes `settings`. Returns the run's results."""
+    episodes = limits.count("episodes", episodes)
+    agent = AGENTS[verb](recipe.make(envs), **settings)
+    with recipe.open_run(out, verb, {"episodes": episodes, "envs": envs, **agent.settings}, overwrite) as folder:
+        if finished := runs.results(folder):
+            return finished
+        progress = runs.Progress(folder)
+        if saved := progress.load():
+            agent.resume(saved)
+
+        def snapshot() -> dict[str, Any]:
+            _save_policy(agent, folder)
+            return agent.progress()
+
+        with Reporter(TITLES[verb], episodes, len(agent.returns), folder) as reporter:
+            while len(agent.returns) < episodes:
+                reporter.advance(**{"return": agent.learn(1).returns[-1]})
+                progress.save_if_due(snapshot)
+        _save_policy(agent, folder)
+        if isinstance(agent, TD3Agent):
+            with files.replacing(folder / "td3.zip") as draft:
+                agent.sb3.save(draft)
+        played, random = play_episode(recipe.make(render_mode="rgb_array"), agent), random_return(recipe)
+        pictures.write_video(folder / "episode.gif", played.frames)
+        pictures.write_image(folder / "key-frames.png", pictures.key_frames(played.frames))
+        pictures.write_curves(
+            folder / "curve.png", agent.chains[0].task.file.name, {TITLES[verb]: agent.returns}, random
+        )
+        results = {"return": played.total, "incremental_iou": played.incremental_iou, "random_return": random}
+        progress.finish(results := results | {"returns": agent.returns})
+    return results
+
+
+def _save_policy(agent: Agent, folder: Path) -> None:
+    agent.save(folder / "policy.safetensors")
+    rows = "".join(f"{episode},{value!r}\n" for episode, value in enumerate(agent.returns, 1))
+    files.write_bytes(folder / "returns.csv", f"episode,return\n{rows}".encode())
+
+
+def rebuild(folder: Path, trust: bool = False, **changes: Any) -> tuple[Any, Agent]:
+    """A run's wrapped env and its policy, from the folder alone. `changes` go to `gym.make`.
+
+    Args:
+        trust: allow importing the user's classes that the folder names.
+    """
+    if (job := runs.read_record(folder)["job"]) not in AGENTS:
+        raise ValueError(
+            f"{folder} is from `plasticine {job}` and has no policy; give a folder from {', '.join(AGENTS)}."
+        )
+    recipe = Recipe.of_run(folder)
+    if recipe.observation and (paths := recipe.observation.imports) and not trust:
+        raise ValueError(
+            f"{folder} needs {' and '.join(paths)}, and importing that runs its code. Add --trust to allow it."
+        )
+    env = recipe.make(**changes)
+    return env, AGENTS[job].load(folder / "policy.safetensors", env)

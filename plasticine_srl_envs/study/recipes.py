@@ -1,0 +1,155 @@
+"""Envs and wrappers as plain settings, which a run folder can store and rebuild."""
+
+import dataclasses
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from .. import imports
+from ..representation import Encoder
+from ..storage import files, runs
+from ..tasks import files as task_files
+from ..wrappers import CameraObservation, DownsampleObservation, LatentObservation, LearnedObservation
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simulation:
+    """The simulation's settings."""
+
+    n_particles: int = 8192
+    particle_mass: float | None = None
+    """Scales the reward. Default: the material weighs what it does in PlasticineLab."""
+    softness: float = 666.0
+    """Contact reaches 2.3 / softness beyond a tool; 0 for no margin."""
+    device: str = "auto"
+    """auto, cpu or cuda."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Env(Simulation):
+    """The env's settings."""
+
+    variant: int = 1
+    target: Path | None = None
+    """In place of the task's own: a 64x64x64 grid (.npy) or a cloud (.npy, .csv, .xyz)."""
+    contact_loss: Literal["hard", "soft"] = "hard"
+    dtype: Literal["float32", "float64"] = "float32"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observation:
+    """What the policy sees."""
+
+    encoder: str = "downsample"
+    """A checkpoint or its run folder, 'downsample', or module:Class for your own LatentObservation."""
+    n_points: int | None = None
+    """Let the encoder see only this many particles."""
+    cameras: int = 0
+    """Let it see only what this many depth cameras see."""
+    camera_noise: float = 0.0
+    """The standard deviation of noise on those points."""
+    any_task: bool = False
+    """Allow a checkpoint that was trained on another task."""
+    network: str | None = None
+    """module:Class, if the checkpoint holds a network of your own."""
+
+    @property
+    def kind(self) -> Literal["downsample", "class", "checkpoint"]:
+        if self.encoder.lower() == "downsample":
+            return "downsample"
+        return "class" if ":" in self.encoder and self.encoder.rpartition(":")[2].isidentifier() else "checkpoint"
+
+    @property
+    def imports(self) -> list[str]:
+        """The user's code that building it runs."""
+        return [path for path in (self.kind == "class" and self.encoder, self.network) if path]
+
+    def wrap(self, env: Any) -> Any:
+        def apply(wrapper: Any, env: Any, **arguments: Any) -> Any:
+            return (wrapper.vector if isinstance(env, VectorEnv) else wrapper)(env, **arguments)
+
+        if self.cameras:
+            env = apply(CameraObservation, env, cameras=self.cameras, noise=self.camera_noise)
+        elif self.camera_noise:
+            raise ValueError("--camera-noise needs --cameras.")
+        subset = {} if self.n_points is None else {"n_points": self.n_points}
+        if self.kind == "downsample":
+            return apply(DownsampleObservation, env, **subset)
+        if self.kind == "class":
+            return apply(imports.import_class(self.encoder, LatentObservation), env, **subset)
+        return apply(
+            LearnedObservation, env, checkpoint=self.encoder, any_task=self.any_task, network=self.network, **subset
+        )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A task by name or file, the env's settings, and its wrappers if it has any."""
+
+    task: str
+    env: Env = dataclasses.field(default_factory=Env)
+    observation: Observation | None = None
+
+    def make(self, num_envs: int = 1, **changes: Any) -> Any:
+        arguments = {"task": self.task} | dataclasses.asdict(self.env) | changes
+        env = (
+            gym.make("Plasticine-v0", **arguments)
+            if num_envs == 1
+            else gym.make_vec("Plasticine-v0", num_envs, **arguments)
+        )
+        return self.observation.wrap(env) if self.observation else env
+
+    def _store(self, folder: Path) -> dict[str, Any]:
+        """Copy every file that the recipe reads into a folder. Returns its settings, with paths relative to that."""
+        task, env = task_files.load(self.task), dataclasses.asdict(self.env)
+        if self.env.target:
+            env["target"] = "target" + self.env.target.suffix
+            shutil.copyfile(self.env.target.expanduser(), folder / env["target"])
+        observation = self.observation and dataclasses.asdict(self.observation)
+        if self.observation and observation and self.observation.kind == "checkpoint":
+            observation["encoder"] = "encoder.safetensors"
+            Encoder.load(self.observation.encoder, self.observation.network).save(folder / observation["encoder"])
+        name = task.name if task.is_built_in else task_files.copy(task, folder).name
+        contents = {path.name: files.digest(path.read_bytes()) for path in sorted(folder.iterdir())}
+        return {"task": name, "env": env, "observation": observation, "inputs": contents}
+
+    @contextmanager
+    def open_run(
+        self, folder: Path, job: str, settings: Mapping[str, Any], overwrite: bool, reads: Path | None = None
+    ) -> Iterator[Path]:
+        """`runs.open_run`, with the recipe and its files stored so that the folder alone can rebuild it."""
+        sources = [Path(self.task), self.env.target, self.observation and Path(self.observation.encoder), reads]
+        with tempfile.TemporaryDirectory() as staging:
+            stored = self._store(Path(staging))
+            with runs.open_run(
+                folder, job, stored | dict(settings), overwrite, [s for s in sources if s and s.exists()]
+            ):
+                for path in Path(staging).iterdir():
+                    files.write_bytes(folder / "inputs" / path.name, path.read_bytes())
+                yield folder
+
+    @classmethod
+    def of_run(cls, folder: Path, device: str = "auto") -> "Recipe":
+        """The recipe that a run folder stores."""
+        settings = runs.read_record(folder)["settings"]
+        if "env" not in settings:
+            raise ValueError(f"{folder} holds an encoder's training, which has no env.")
+
+        def locate(name: Any) -> Any:
+            return os.fspath(folder / "inputs" / name) if name in settings["inputs"] else name
+
+        target, observation = settings["env"]["target"], settings["observation"]
+        env = Env(**settings["env"] | {"target": target and Path(locate(target)), "device": device})
+        return cls(
+            locate(settings["task"]),
+            env,
+            observation and Observation(**observation | {"encoder": locate(observation["encoder"])}),
+        )
