@@ -21,6 +21,11 @@ from .base import Agent, step_counts
 from .chain import Chain
 from .rollout import descend, descent_settings, roll_out
 
+_TYPICAL_MOVE = 0.1
+# How much the policy's inputs change over a typical move of the material, of a tool, and over an episode.
+# Feedback starts weak because strong feedback gives wild gradients.
+_LATENT_GAIN, _TOOL_GAIN, _CLOCK_GAIN = 0.3, 0.15, 20.0
+
 
 class Policy(nn.Module):
     """A 256-256 network on this observation, the one before, and the steps that remain."""
@@ -40,7 +45,7 @@ class Policy(nn.Module):
 
     def forward(self, now: Tensor, before: Tensor, steps: Tensor) -> Tensor:
         """(batch, observation) twice, and the steps taken (batch,) -> actions (batch, action)."""
-        clock = 4 * (0.5 - steps.to(now)[:, None] / self.sizes[2])
+        clock = _CLOCK_GAIN * (0.5 - steps.to(now)[:, None] / self.sizes[2])
         frames = [(frame - self.center) * self.scale for frame in (now, before)]
         return self.network(torch.cat([*frames, clock], -1)).tanh()
 
@@ -71,7 +76,7 @@ class MBPO(Agent):
         self,
         env: Any,
         seed: int | None = None,
-        learning_rate: float = 1e-3,
+        learning_rate: float = 2e-3,
         half_life: float = 50.0,
         guide: Literal["soft", "hard"] = "soft",
         action_noise: float = 0.1,
@@ -90,7 +95,21 @@ class MBPO(Agent):
         with torch.random.fork_rng([]):
             torch.manual_seed(self.seed)
             self.model = Policy(size, chain.task.action_size, chain.horizon).to(chain.task.device, chain.task.dtype)
-        self.optimizers = [torch.optim.Adam(self.model.parameters(), betas=BETAS, fused=True)]
+        self._set_input_scale(chain)
+        self.optimizers = [torch.optim.Adam(self.model.parameters(), betas=(0.7, 0.95), fused=True)]
+
+    @torch.no_grad()
+    def _set_input_scale(self, chain: Chain) -> None:
+        """Latents come in any width and unit. Scale them alike, by how much they change when the material is moved."""
+        shifts = torch.cat([torch.zeros(1, 3), torch.eye(3), -torch.eye(3)[::2]]) * _TYPICAL_MOVE
+        start = chain.task.reset(len(shifts))
+        for wrapper in chain.wrappers:
+            wrapper.seed_noise(self.seed)
+        seen = chain.observe(start.replace(points=(start.points + shifts[:, None].to(start.points)).clamp(0, 1)))
+        change = (seen[1:] - seen[0]).norm(dim=1).mean()
+        self.model.center.copy_(seen[0])
+        self.model.scale.fill_(_LATENT_GAIN / change if change > 1e-6 else 0)
+        self.model.scale[-chain.task.tools_size :] = _TOOL_GAIN / _TYPICAL_MOVE
 
     def _episode(self) -> float:
         rng, envs = np.random.default_rng([self.seed, len(self.returns)]), sum(chain.batch for chain in self.chains)
@@ -102,7 +121,7 @@ class MBPO(Agent):
             if rollout.objective.requires_grad:
                 (rollout.objective.sum() / envs).backward()
             returns.append(rollout.returns[0].item())
-        descend(self.optimizers[0], self.settings, len(self.returns), MOST)
+        descend(self.optimizers[0], self.settings, len(self.returns))
         return float(np.mean(returns))
 
     def _actor(self, chain: Chain, rng: np.random.Generator) -> Any:
@@ -110,7 +129,7 @@ class MBPO(Agent):
 
         def act(step: int, state: State) -> Tensor:
             frames.append(chain.observe(state))
-            action = self.model(frames[-1], frames[max(step - 1, 0)], torch.full((chain.batch,), step))
+            action = self.model(frames[-1], frames[max(step - 1, 0)], frames[-1].new_full((chain.batch,), step))
             noise = rng.normal(0, self.settings["action_noise"], action.shape)
             noise[0] = 0
             return action + torch.from_numpy(noise).to(action)
@@ -157,7 +176,3 @@ def _check_gradient(chain: Chain) -> None:
                 f"{type(wrapper).__name__}.encode gives no gradient, so MBPO cannot see how actions change the latent. "
                 "Write it in torch without detach, numpy or no_grad, or pass require_gradient=False to go on without."
             )
-
-
-BETAS = (0.9, 0.999)
-MOST = 1.0

@@ -13,6 +13,9 @@ from plasticine_srl_envs.physics.simulator import State
 
 from .chain import Chain
 
+#: Gradients are cut to this norm, which most exceed, so that one wild gradient cannot stall Adam.
+_MOST_NORM = 1.0
+
 
 class Rollout(NamedTuple):
     """`objective` is what to descend, summed over the steps; `returns` are the env's. Both are (batch,)."""
@@ -32,7 +35,7 @@ def roll_out(chain: Chain, act: Callable[[int, State], Tensor], guide: str | Non
     task = chain.task
     state = task.reset(chain.batch)
     start = previous = task.loss(state).total
-    objective, returns, states, actions = torch.zeros_like(start), torch.zeros_like(start), [state], []
+    objective, returns, states, actions = torch.zeros_like(start), torch.zeros_like(start), [state], list[Tensor]()
     for step in range(chain.horizon):
         action = act(step, state)
         state = task.step(state, action)
@@ -58,11 +61,11 @@ def descent_settings(seed: int, learning_rate: float, half_life: float, guide: s
     }
 
 
-def descend(optimizer: torch.optim.Optimizer, settings: Mapping[str, Any], episode: int, most_norm: float) -> None:
+def descend(optimizer: torch.optim.Optimizer, settings: Mapping[str, Any], episode: int) -> None:
     """One step on the gradients that are there, cut to a norm. A gradient that is not finite is skipped, aloud."""
     (group,) = optimizer.param_groups
     group["lr"] = settings["learning_rate"] / (1 + episode / settings["half_life"])
-    if torch.nn.utils.clip_grad_norm_(group["params"], most_norm).isfinite():
+    if torch.nn.utils.clip_grad_norm_(group["params"], _MOST_NORM).isfinite():
         optimizer.step()
     else:
         warnings.warn("An episode's gradient was not finite, so its update is skipped.", RuntimeWarning, stacklevel=2)

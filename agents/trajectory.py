@@ -28,13 +28,14 @@ class TrajectoryOptimizer(Agent):
     """
 
     kind = "trajectory"
+    model: nn.ParameterDict
 
     def __init__(
         self,
         env: Any,
         seed: int | None = None,
-        learning_rate: float = 0.1,
-        half_life: float = 50.0,
+        learning_rate: float = 0.04,
+        half_life: float = 60.0,
         guide: Literal["soft", "hard"] = "soft",
         spread: float = 0.01,
     ) -> None:
@@ -47,7 +48,7 @@ class TrajectoryOptimizer(Agent):
         first = np.random.default_rng(self.seed).uniform(-spread, spread, (chain.horizon, chain.task.action_size))
         self.model = nn.ParameterDict({"plan": torch.tensor(first), "best": torch.tensor(first)})
         self.model["best"].requires_grad_(False)
-        self.optimizers = [torch.optim.Adam([self.model["plan"]])]
+        self.optimizers = [torch.optim.Adam([self.model["plan"]], betas=(0.9, 0.99))]
         #: The latest episode.
         self.rollout: Rollout | None = None
 
@@ -64,7 +65,7 @@ class TrajectoryOptimizer(Agent):
             self.model["best"].copy_(plan.detach())
         if self.rollout.objective.requires_grad:
             self.rollout.objective.sum().backward()
-        descend(self.optimizers[0], settings, len(self.returns), MOST)
+        descend(self.optimizers[0], settings, len(self.returns))
         plan.detach().clamp_(-1, 1)
         return earned
 
@@ -74,6 +75,3 @@ class TrajectoryOptimizer(Agent):
         batch = np.shape(observation["tools"] if isinstance(observation, dict) else observation)[:-1]
         steps = step_counts(int(np.prod(batch)), state, episode_start)
         return self.actions[np.minimum(steps, len(self.actions) - 1)].reshape(*batch, -1), (steps + 1,)
-
-
-MOST = 1e9

@@ -53,9 +53,8 @@ def train(
     checkpoint = representation.train(data, out, method, settings, network, overwrite)
     results = runs.results(out) or {}
     first, *later = results["validation_losses"]
-    print(
-        f"Validation loss {first:.4g} at the start, {min(later):.4g} at best. {results['dropped_windows']} windows dropped."
-    )
+    print(f"Validation loss {first:.4g} at the start, {min(later):.4g} at best.")
+    print(f"{results['dropped_windows']} windows were dropped for giving NaN.")
     print(f"The encoder is {checkpoint}. Give it to evaluate, mbpo or td3 as --encoder {out}")
 
 
@@ -65,21 +64,17 @@ def evaluate(
     """Measure an encoder: rollout Chamfer distance and reward prediction error."""
     r = evaluation.evaluate(data, observation, out, settings, overwrite)
     chamfer = "none" if r["rollout_chamfer"] is None else f"{r['rollout_chamfer']:.4f}"
-    print(
-        f"Rollout Chamfer  {chamfer}  (resampling level {r['resampling_level']:.4f}; {r['windows']} windows, {r['diverged_windows']} diverged)"
-    )
+    print(f"Rollout Chamfer  {chamfer}  (resampling level {r['resampling_level']:.4f})")
+    print(f"Test windows     {r['windows']}  ({r['diverged_windows']} diverged and are left out)")
     print(f"Reward MSE       {r['reward_mse']:.4f}  (the reward's variance is {r['reward_variance']:.4f})")
-    verdict = "has COLLAPSED" if r["collapsed"] else "has not collapsed"
-    print(
-        f"The latent {verdict}: it varies by {r['latent_spread']:.2%} of its size, in about {r['effective_rank']:.1f} directions."
-    )
+    print(f"Latent spread    {r['latent_spread']:.2%} of its size, in about {r['effective_rank']:.1f} directions")
+    print("The latent has COLLAPSED." if r["collapsed"] else "The latent has not collapsed.")
     print(f"See {out / 'rollouts.png'}")
 
 
 def _report(results: Mapping[str, Any], out: Path) -> None:
-    print(
-        f"Return {results['return']:.1f} (random actions: {results['random_return']:.1f}), incremental IoU {results['incremental_iou']:.2f}."
-    )
+    print(f"Return {results['return']:.1f}; random actions get {results['random_return']:.1f}.")
+    print(f"Incremental IoU {results['incremental_iou']:.2f}.")
     print(f"See {out / 'episode.gif'} and {out / 'curve.png'}")
 
 
@@ -88,7 +83,7 @@ def mbpo(
     out: Out,
     episodes: int = 200,
     envs: int = 1,
-    learning_rate: float = 1e-3,
+    learning_rate: float = 2e-3,
     require_gradient: bool = True,
     seed: int = 0,
     observation: Observation = Observation(),
@@ -131,7 +126,7 @@ def optimize(
     task: Task,
     out: Out,
     episodes: int = 200,
-    learning_rate: float = 0.1,
+    learning_rate: float = 0.04,
     guide: Literal["soft", "hard"] = "soft",
     seed: int = 0,
     env: Env = Env(),
@@ -185,9 +180,8 @@ def play(
     played = policies.play_episode(env, agent, limits.count("seed", seed, least=0))
     pictures.write_video(out, played.frames)
     pictures.write_image(out.with_suffix(".png"), pictures.key_frames(played.frames))
-    print(
-        f"Return {played.total:.1f}, incremental IoU {played.incremental_iou:.2f}. See {out} and {out.with_suffix('.png')}"
-    )
+    print(f"Return {played.total:.1f}, incremental IoU {played.incremental_iou:.2f}.")
+    print(f"See {out} and {out.with_suffix('.png')}")
 
 
 def _given(**values: Any) -> dict[str, Any]:

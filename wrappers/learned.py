@@ -61,7 +61,7 @@ class LearnedObservation(LatentObservation):
             )
         self.encoder.check_task(task.identity, any_task)
         if isinstance(self.encoder.network, PointEncoder):
-            self.encoder.network.bfloat16 = bfloat16
+            self.encoder.network.use_bfloat16 = bfloat16
         self.n_points, self.subset_seed, self._sensor = n_points, seed, description.sensor
         self._check_view()
 

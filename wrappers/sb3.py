@@ -51,7 +51,7 @@ class SB3VecEnv(VecEnv):
         if done.any():
             final = observations
             observations, batched = self.envs.reset(options={"reset_mask": done.copy()})
-            for index in np.flatnonzero(done):
+            for index in np.flatnonzero(done).tolist():
                 infos[index]["terminal_observation"] = _item(final, index)
                 self.reset_infos[index] = _info(batched, index)
         return observations, rewards.astype(np.float32), done, infos

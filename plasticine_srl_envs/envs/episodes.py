@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from ..physics.simulator import State
 from ..rendering.camera import Camera
 from ..tasks.files import explain
+from ..tasks.scene import check_keys
 from ..tasks.task import Task
 
 METADATA: dict[str, Any] = {"render_modes": ["rgb_array", "depth_array"], "render_fps": 15}
@@ -67,7 +68,7 @@ class Episodes:
 
     def reset(self, options: Mapping[str, Any] | None = None, mask: np.ndarray | None = None) -> None:
         """Start the episodes in `mask` again, or all of them."""
-        options = options or {}
+        options = check_keys(dict(options or {}), ["points", "tools", "reset_mask"])
         state = self.task.reset(self.batch, options.get("points"), options.get("tools")).detach()
         losses = self._losses(state)
         if mask is None or mask.all():

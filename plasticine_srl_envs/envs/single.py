@@ -14,7 +14,7 @@ from . import episodes
 from .episodes import Episodes, Observations
 
 
-class PlasticineEnv(gym.Env[Observations, np.ndarray]):
+class PlasticineEnv(gym.Env):
     """Move rigid tools to bring soft material into a target shape.
 
     Example:

@@ -137,7 +137,7 @@ class Kernel:
         self._program, self._shared = program, None
 
     def launch(self, device: torch.device, shared: Arguments, fresh: Arguments) -> None:
-        """Run, inside `exclusive`. `shared` arguments are set again only when they are another object than last time."""
+        """Run, inside `exclusive`. `shared` is read again only when it is another object than last time."""
         program = _program(device)
         if program is not self._program:
             self._compile(program)

@@ -37,7 +37,8 @@ class State:
     @classmethod
     def at_rest(cls, points: Tensor, tools: Tensor) -> "State":
         batch, n, _ = points.shape
-        return cls(points, *(points.new_zeros(batch, n, *shape) for shape in ((3,), (3, 3), (6,))), tools)
+        velocities, affine, strain = (points.new_zeros(batch, n, *shape) for shape in ((3,), (3, 3), (6,)))
+        return cls(points, velocities, affine, strain, tools)
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter((self.points, self.velocities, self.affine, self.strain, self.tools))
@@ -128,7 +129,8 @@ class Simulator:
 
     def run(self, program: Callable[..., Program], **inputs: Tensor) -> dict[str, Tensor]:
         runner = _runner(program, self.tools, self.dtype, self.device, self.concurrent)
-        return runner(*inputs["x_in"].shape[:2], **inputs)
+        batch, n, _ = inputs["x_in"].shape
+        return runner(batch, n, **inputs)
 
 
 _FIELDS = [*step.FIELDS, "tools"]

@@ -122,7 +122,7 @@ def _through_tools(w: Workspace, s: Value, node: Value, momentum: Value) -> Valu
 def _set_velocity(w: Workspace, s: Value, block: Value, momentum: Value) -> None:
     node = grid.coordinates(w, block)
     velocities, _ = _through_tools(w, s, node, momentum)
-    grid.write_local(w, block, run(nodes.walls, velocities[-1], node, _floor_friction(w)) + [0])
+    grid.write_local(w, block, run(nodes.walls, velocities[-1], node, _floor_friction(w)) + [0])  # noqa: RUF005
 
 
 @inline

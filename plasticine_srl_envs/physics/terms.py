@@ -222,7 +222,8 @@ def _arity(equation: Callable[..., Any]) -> int:
 def evaluate(equation: Callable[..., Any], arguments: Sequence[Any], operations: Operations) -> Any:
     """Apply an equation to nested lists of values, with `operations` as their arithmetic.
 
-    `operations` also has "input", applied to each argument, and "constant", for Python numbers. Returns nested lists of values.
+    Beside the operations on terms it needs "input", for each argument, and "constant", for Python
+    numbers. Returns nested lists of values.
     """
 
     def wrap(value: Any) -> Scalar:

@@ -22,7 +22,7 @@ _REGROUPINGS = 6
 
 
 def match(source: Tensor, target: Tensor) -> Tensor:
-    """A permutation (batch, n) for each pair of clouds (batch, n, 3): `source[b, order[b, i]]` goes with `target[b, i]`."""
+    """For clouds (batch, n, 3), a permutation (batch, n): `source[b, order[b, i]]` goes with `target[b, i]`."""
     if source.shape != target.shape:
         raise ValueError(
             f"Only clouds of one shape can be matched, not {tuple(source.shape)} and {tuple(target.shape)}."

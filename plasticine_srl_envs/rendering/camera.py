@@ -26,7 +26,7 @@ class Camera(BaseModel):
     height: _Side = 512
 
     def moved(self, **changes: object) -> "Camera":
-        return Camera(**(self.model_dump() | changes))
+        return Camera.model_validate(self.model_dump() | changes)
 
     @property
     def axes(self) -> np.ndarray:

@@ -77,7 +77,7 @@ def _index(frame: Value, voxel: Value) -> Value:
 @inline
 def _splat(field: Value, frame: Value, point: Value, amount: Value, parallel: bool) -> None:
     position = _in_voxels(frame, point)
-    first = int(position + 0.5) - _REACH
+    first = ti.cast(position + 0.5, ti.i32) - _REACH
     bell = ti.Matrix(
         [[ti.max(1 - (first[a] + i - position[a]) ** 2 / 6.25, 0.0) ** 3 for i in range(5)] for a in range(3)]
     )
@@ -108,7 +108,7 @@ def _splatter(parallel: bool) -> runtime.Kernel:
 @inline
 def _interpolate(values: Value, x: Value, y: Value, position: Value) -> Value:
     """The field at a position in voxels, which must be inside. `x` and `y` are strides."""
-    corner = int(position)
+    corner = ti.cast(position, ti.i32)
     f, start = position - corner, unsigned(corner[0] * x + corner[1] * y + corner[2])
     near, far = [ti.Vector([values[start + o + k] for o in (0, y, x, x + y)]) for k in (0, 1)]
     rows = near + f[2] * (far - near)
@@ -132,7 +132,7 @@ def normal(values: Value, frame: Value, point: Value) -> Value:
 
 @inline
 def trace(values: Value, frame: Value, origin: Value, direction: Value, reciprocal: Value, limit: Value) -> Value:
-    """How far the ray goes to the surface, or `MISS` if that is beyond `limit`; and the most that it met, from 0 to 1."""
+    """The distance to the surface, or `MISS` if that is beyond `limit`; and the most that the ray met, 0 to 1."""
     t, leave = through_box(frame, 0, origin, reciprocal)
     hit, most = MISS, 0.0
     if t < ti.min(leave, limit):
@@ -146,10 +146,6 @@ def trace(values: Value, frame: Value, origin: Value, direction: Value, reciproc
                 hit = t + voxel * (travelled - step * (value - _LEVEL) / (value - before))
                 break
             # The field rises slowly, so where it is low the surface is far. Fixed steps let the processor run ahead.
-            before = value
-            if value > 0.08:
-                step = 0.7
-            else:
-                step = 1.6
+            before, step = value, 0.7 if value > 0.08 else 1.6
             travelled += step
     return ti.select(hit < limit, hit, MISS), ti.min(most / _LEVEL, 1.0)

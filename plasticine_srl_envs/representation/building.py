@@ -101,7 +101,7 @@ def describe(
         network=network,
         latent_size=latent_size,
         n_particles=dataset.n_particles,
-        center=center.tolist(),
+        center=tuple(center.tolist()),
         scale=float((points - center).square().mean().sqrt()),
         sensor=sensor,
     )

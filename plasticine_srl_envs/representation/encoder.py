@@ -16,7 +16,7 @@ from ..rendering.sensors import Sensor
 from ..storage import tensors
 from .networks import ImageEncoder, PointEncoder, tracked_encoder
 
-#: A network of the user's: a module (which is copied), its class, or the class's import path. A class is built with no arguments.
+#: The user's network: a module, which is copied; or a class or its import path, built with no arguments.
 Network = nn.Module | type[nn.Module] | str
 
 

@@ -78,7 +78,7 @@ class PointEncoder(nn.Module):
 
     def __init__(self, latent_size: int = 1024, bfloat16: bool = True) -> None:
         super().__init__()
-        self.bfloat16 = bfloat16
+        self.use_bfloat16 = bfloat16
         self.lift, self.local = nn.Linear(3, 128), nn.Linear(128, 256)
         self.mix, self.out = nn.Linear(512, 512), nn.Linear(512, latent_size)
         # A typical latent. The scan rounds only the difference from it, which keeps bfloat16's error small.
@@ -96,7 +96,7 @@ class PointEncoder(nn.Module):
 
     def _scan(self, clouds: Tensor, track: bool) -> tuple[Tensor, Tensor, Tensor]:
         """The latents and, if tracked, each pool's winners. A cloud at a time, so that a batch changes no bit."""
-        dtype, n = _working_type(clouds, self.bfloat16), clouds.shape[1]
+        dtype, n = _working_type(clouds, self.use_bfloat16), clouds.shape[1]
         local, local_bias, out = (t.to(dtype) for t in (self.local.weight, self.local.bias, self.out.weight))
         mix_own, mix_pooled = self.mix.weight[:, :256].to(dtype).contiguous(), self.mix.weight[:, 256:]
         shift = (self.out.bias - self.typical).to(dtype)
@@ -144,7 +144,7 @@ class PointDecoder(nn.Module):
 
     def __init__(self, latent_size: int, template: Tensor, bfloat16: bool = True) -> None:
         super().__init__()
-        self.bfloat16 = bfloat16
+        self.use_bfloat16 = bfloat16
         self.trunk = nn.Sequential(*mlp(latent_size, 1024, 1024), nn.ReLU())
         self.coarse = nn.Linear(1024, template.numel())
         self.from_point, self.from_latent = nn.Linear(3, 512, bias=False), nn.Linear(latent_size, 512)
@@ -157,7 +157,7 @@ class PointDecoder(nn.Module):
     def forward(self, latents: Tensor) -> Tensor:
         """(batch, latent) -> (batch, N, 3)."""
         coarse = self.coarse(self.trunk(latents)).unflatten(1, (-1, 3))
-        dtype = _working_type(latents, self.bfloat16)
+        dtype = _working_type(latents, self.use_bfloat16)
         weights = (self.from_point.weight, self.hidden.weight, self.hidden.bias, self.residual.weight)
         lift, hidden, hidden_bias, out = (weight.to(dtype) for weight in weights)
         residuals = [  # The latent's half of the first layer is the same for every point, so it is a bias.
@@ -177,7 +177,7 @@ class ImageEncoder(nn.Module):
         widths = itertools.pairwise((cameras, 16, 32, 64, 64, 64))
         self.features = nn.Sequential(*(m for pair in widths for m in (nn.Conv2d(*pair, 3, 2, 1), nn.ReLU())))
         self.out = nn.Linear(64 * -(-height // 32) * -(-width // 32), latent_size)
-        for layer in self.features[::2]:
+        for layer in list(self.features)[::2]:
             nn.init.kaiming_normal_(layer.weight)  # With torch's default the image fades away over five layers.
 
     def forward(self, images: Tensor) -> Tensor:

@@ -52,8 +52,8 @@ def plan(windows: int) -> list[dict[str, str]]:
 def collect(
     task: str,
     out: Path,
-    settings: Collection = Collection(),  # noqa: B008  # Frozen.
-    simulation: Simulation = Simulation(),  # noqa: B008
+    settings: Collection = Collection(),
+    simulation: Simulation = Simulation(),
     overwrite: bool = False,
 ) -> Path:
     """Write a dataset over all of a task's variants, a group of episodes at a time."""

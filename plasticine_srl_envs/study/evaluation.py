@@ -55,10 +55,10 @@ def evaluate(
     data: Path,
     observation: Observation,
     out: Path,
-    settings: Evaluation = Evaluation(),  # noqa: B008  # Frozen.
+    settings: Evaluation = Evaluation(),
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Rollout Chamfer distance and reward prediction error on a dataset's test split, and whether the latent collapsed."""
+    """Rollout Chamfer distance and reward prediction error on the test split, and whether the latent collapsed."""
     dataset = Dataset(data)
     recipe = dataclasses.replace(Recipe.of_run(dataset.folder, settings.device), observation=observation)
     (chain,) = unwrap(recipe.make())
@@ -166,7 +166,7 @@ def _decoder(dataset: Dataset, chain: Chain, sample: Tensor, settings: Evaluatio
         chain.wrappers[-1],
     )
     weights = decoder_weights(wrapper.checkpoint) if isinstance(wrapper, LearnedObservation) else None
-    if weights and len(weights["coarse.bias"]) == 3 * dataset.n_particles:
+    if isinstance(wrapper, LearnedObservation) and weights and len(weights["coarse.bias"]) == 3 * dataset.n_particles:
         method = Decoder(context_for(dataset, wrapper.encoder, training)).to(sample)
         method.latents = lambda *frame: _raw(chain, _latents(chain, *frame))
     else:
@@ -175,8 +175,8 @@ def _decoder(dataset: Dataset, chain: Chain, sample: Tensor, settings: Evaluatio
         standard.calibrate(sample)
         method.latents = lambda *frame: (_latents(chain, *frame) - standard.mean) / standard.deviation
         weights = decoder_weights(Trainer(dataset, method, training).run(folder / "decoder"))
-    assert method.decoder and weights
-    method.decoder.load_state_dict(weights)
+    assert method.decoder
+    method.decoder.load_state_dict(weights or {})
     return method
 
 

@@ -54,7 +54,7 @@ def learn(
 ) -> dict[str, Any]:
     """Train one of `AGENTS`, whose constructor takes `settings`. Returns the run's results."""
     episodes = limits.count("episodes", episodes)
-    agent = AGENTS[verb](recipe.make(envs), **settings)
+    agent = AGENTS[verb](recipe.make(limits.count("envs", envs)), **settings)
     with recipe.open_run(out, verb, {"episodes": episodes, "envs": envs, **agent.settings}, overwrite) as folder:
         if finished := runs.results(folder):
             return finished
@@ -81,8 +81,8 @@ def learn(
             folder / "curve.png", agent.chains[0].task.file.name, {TITLES[verb]: agent.returns}, random
         )
         results = {"return": played.total, "incremental_iou": played.incremental_iou, "random_return": random}
-        progress.finish(results := results | {"returns": agent.returns})
-    return results
+        progress.finish(finished := {**results, "returns": agent.returns})
+    return finished
 
 
 def _save_policy(agent: Agent, folder: Path) -> None:

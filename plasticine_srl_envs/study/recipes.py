@@ -99,7 +99,7 @@ class Recipe:
     observation: Observation | None = None
 
     def make(self, num_envs: int = 1, **changes: Any) -> Any:
-        arguments = {"task": self.task} | dataclasses.asdict(self.env) | changes
+        arguments: dict[str, Any] = {"task": self.task} | dataclasses.asdict(self.env) | changes
         env = (
             gym.make("Plasticine-v0", **arguments)
             if num_envs == 1

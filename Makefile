@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test bench
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -e '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/plasticine demo
+
+# mypy does not follow setuptools' mapping of wrappers/ and agents/, so it reads an installed copy.
+test: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lib build/typecheck
+	$(BIN)/python -m pip install --quiet --no-deps --target build/typecheck .
+	$(BIN)/mypy build/typecheck/plasticine_srl_envs
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+bench: install .venv-genesis/installed
+	$(BIN)/python benchmarks/speed.py --genesis .venv-genesis/bin/python
+	$(BIN)/python benchmarks/glue.py
+
+.venv-genesis/installed: | install
+	$(PYTHON) -m venv .venv-genesis
+	.venv-genesis/bin/python -m pip install genesis-world==1.4.5 "$$($(BIN)/python -m pip freeze | grep '^torch==' | cut -d+ -f1)"
+	touch $@

@@ -1,0 +1,238 @@
+"""Times each interface, and writes the tables of docs/performance.md. Run it on a quiet machine.
+
+python benchmarks/speed.py [SECTION ...] [--genesis PYTHON]
+"""
+
+import argparse
+import functools
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import torch
+from common import HERE, milliseconds, output_of, publish, table, working_actions, yardstick
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from plasticine_srl_envs import threads
+from plasticine_srl_envs.pointcloud.chamfer import chamfer, select
+from plasticine_srl_envs.pointcloud.matching import match
+from plasticine_srl_envs.representation import Encoder, Training, methods, train
+from plasticine_srl_envs.representation.building import build_method
+from plasticine_srl_envs.representation.trainer import Trainer
+from plasticine_srl_envs.storage.datasets import Dataset
+from plasticine_srl_envs.study.collection import Collection, collect
+from plasticine_srl_envs.study.recipes import Simulation
+from plasticine_srl_envs.tasks.names import TASKS
+from plasticine_srl_envs.wrappers import CameraObservation, LearnedObservation, SB3VecEnv
+
+WORK = HERE.parent / "build" / "benchmarks"
+
+
+def make(name="Rope", n=10_000, envs=None, **settings):
+    settings |= {"n_particles": n, "device": "cpu"}
+    return (
+        gym.make_vec(f"Plasticine{name}-v0", envs, **settings) if envs else gym.make(f"Plasticine{name}-v0", **settings)
+    )
+
+
+def step_times(env, task=None, episodes=5, steps=50):
+    """Milliseconds an env for each step of an episode: the median over episodes, after one to warm up."""
+    actions, envs = working_actions(task or env.unwrapped.task)[:steps], getattr(env, "num_envs", None)
+    times = np.zeros((episodes + 1, steps))
+    for row in times:
+        env.reset()
+        for step, action in enumerate(actions):
+            action = np.tile(action, (envs, 1)) if envs else action
+            start = time.perf_counter()
+            env.step(action)
+            row[step] = time.perf_counter() - start
+    return 1e3 * np.median(times[1:], 0) / (envs or 1)
+
+
+def with_gradient(task):
+    actions, state, loss = torch.tensor(working_actions(task)[:, None], requires_grad=True), task.reset(), 0
+    for action in actions:
+        state = task.step(state, action)
+        loss = loss + task.loss(state).total.sum()
+    loss.backward()
+
+
+def peak_megabytes(statement):
+    code = f"from speed import *; {statement}; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    return int(output_of(sys.executable, "-c", code, env=os.environ | {"PYTHONPATH": str(HERE)})) / 1024
+
+
+def seconds_to_first_step():
+    code = "import gymnasium as gym; env = gym.make('plasticine_srl_envs:PlasticineRope-v0', n_particles=10_000); "
+    code += "env.reset(); env.step(env.action_space.sample()); import time; print(time.time())"
+    with tempfile.TemporaryDirectory() as cache:
+        for _ in ("cold", "warm"):
+            start = time.time()
+            yield (
+                float(output_of(sys.executable, "-c", code, env=os.environ | {"TI_OFFLINE_CACHE_FILE_PATH": cache}))
+                - start
+            )
+
+
+def simulator(timed, genesis):
+    def peer(mode):
+        return min(float(output_of(genesis, HERE / "genesis_rope.py", mode, str(n))) for n in {1, threads.cores()})
+
+    forward, backward = (peer(mode) if genesis else None for mode in ("forward", "backward"))
+    rope, chopsticks = make(), make("Chopsticks")
+    single, task = step_times(rope), rope.unwrapped.task
+    rows = [
+        ("`env.step`, with reward and observation", single.mean(), 0.05, forward),
+        ("The same, in the last ten steps", single[-10:].mean(), 0.065, None),
+        ("The same, Chopsticks", step_times(chopsticks).mean(), 0.065, None),
+        ("`make_vec` of 8, per env", step_times(make(envs=8), episodes=2).mean(), 0.035, None),
+        ("`SB3VecEnv` of 8, per env", step_times(SB3VecEnv(make(envs=8)), task, 2).mean(), 0.035, None),
+        ("Step, loss and backward, per step", milliseconds(lambda: with_gradient(task), 3) / 50, 0.2, backward),
+        ("The same, Chopsticks", milliseconds(lambda: with_gradient(chopsticks.unwrapped.task), 3) / 50, 0.26, None),
+    ]
+    cells = [
+        (name, timed(ms), f"{goal} Y", *((timed(other), f"{other / ms:.0f}×") if other else ("", "")))
+        for name, ms, goal, other in rows
+    ]
+    extra = peak_megabytes("with_gradient(make().unwrapped.task)") - peak_megabytes("step_times(make(), episodes=1)")
+    cells.append(("Memory for gradients over 50 steps, compiling included", f"{extra:.0f} MB", "200 MB", "", ""))
+    cells.append(
+        (
+            "Process start to first step, cold / warm cache",
+            "{:.1f} s / {:.1f} s".format(*seconds_to_first_step()),
+            "15 s / 4 s",
+            "",
+            "",
+        )
+    )
+    return table(["Rope, 10,000 particles", "Ours", "Goal", "Genesis 1.4.5", "Ratio"], cells)
+
+
+def scaling(timed, _):
+    sizes, rows = (
+        [(1000, 0), (3000, 0), (10_000, 0), (30_000, 0), (100_000, 0), (10_000, 3), (10_000, 16), (10_000, 64)],
+        [],
+    )
+    for n, envs in sizes:
+        ms = step_times(make(n=n, envs=envs), episodes=max(1, min(15, 100_000 // n // max(envs, 1)))).mean()
+        memory = peak_megabytes(f"step_times(make(n={n}, envs={envs}), episodes=1, steps=3)")
+        rows.append((f"{n:,}", envs or 1, timed(ms), f"{ms / n * 1e6:.0f} ns", f"{memory:.0f} MB"))
+    return table(["Particles", "Envs", "Step, per env", "Per particle", "Peak memory of the process"], rows)
+
+
+def tasks(timed, _):
+    rows, rope = [], None
+    for name in TASKS:
+        env = make(name, 8192, render_mode="rgb_array")
+        ms = step_times(env).mean()
+        rope, camera = rope or ms, CameraObservation(env)
+        env.reset()
+        observation = [env.step(action)[0] for action in working_actions(env.unwrapped.task)[:25]][-1]
+        cloud = milliseconds(functools.partial(camera.observation, observation))
+        rows.append((name, timed(ms), f"{ms / rope:.2f}", timed(milliseconds(env.render)), f"{cloud:.1f} ms"))
+    return table(["8,192 particles", "Step", "Against Rope", "512×512 frame", "Camera cloud"], rows)
+
+
+@functools.cache
+def trained():
+    """A small dataset at the full particle count, and an autoencoder on it. Training changes the number of winners."""
+    data = collect("Rope", WORK / "data", Collection(windows=200, iterations=5), Simulation(device="cpu"))
+    return Dataset(data), train(data, WORK / "autoencoder", "autoencoder", Training(epochs=10, device="cpu"))
+
+
+def plain_encoder(net, points):
+    features = net.local(net.lift(points).relu())
+    return net.out(net.mix(torch.cat([features, features.amax(1, True).expand_as(features)], -1)).relu()).amax(1)
+
+
+def networks(timed, _):
+    dataset, checkpoint = trained()
+    encoder, exact = Encoder.load(checkpoint), Encoder.load(checkpoint)
+    exact.network.use_bfloat16 = False
+    clouds = dataset.read(dataset.windows("test")[::5], 0, encoder.mean).points[:, 0]
+    cloud, error = clouds[-1:], (encoder(clouds) - exact(clouds)).square().mean().sqrt()
+    plain = milliseconds(lambda: plain_encoder(encoder.network, cloud))
+    fast, in_float32 = (milliseconds(lambda e=e: e(cloud), 21) for e in (encoder, exact))
+    to_points = milliseconds(lambda: encoder(cloud.clone().requires_grad_()).sum().backward(), 21)
+    encoder.requires_grad_()
+    to_weights = milliseconds(lambda: encoder(cloud).sum().backward(), 21)
+
+    fresh = torch.tensor(np.random.default_rng(0).random((2, 1, 8192, 3)) * [0.6, 0.06, 0.06])
+    distances = cdist(fresh[0, 0], fresh[1, 0])
+    excess = (select(fresh[0], match(*fresh)) - fresh[1]).norm(dim=-1).mean() / distances[
+        linear_sum_assignment(distances**2)
+    ].mean() - 1
+
+    def window(kind, **settings):
+        settings = Training(init=checkpoint, device="cpu", **settings)
+        trainer = Trainer(dataset, build_method(dataset, kind, settings), settings)
+        return timed(milliseconds(trainer.update, 3) / trainer.batch_size)
+
+    vector = LearnedObservation.vector(make(n=8192, envs=8), checkpoint)
+    rows = [
+        ("Plain PyTorch PCN", timed(plain), ""),
+        (
+            "Encoder",
+            timed(fast),
+            f"{plain / fast:.1f}× the plain one; bfloat16 moves the latent by {error:.3f} deviations (RMS)",
+        ),
+        ("Encoder, `bfloat16=False`", timed(in_float32), f"{plain / in_float32:.1f}× the plain one"),
+        ("Encoder, with backward to the points", timed(to_points), f"{to_points / fast:.2f}× encoding alone"),
+        ("Encoder, with backward to the weights", timed(to_weights), f"{to_weights / fast:.2f}× encoding alone"),
+        ("Chamfer distance", timed(milliseconds(lambda: chamfer(*fresh))), ""),
+        ("Matching", timed(milliseconds(lambda: match(*fresh))), f"mean distance {excess:.1%} above the optimum"),
+        ("Training an autoencoder, per cloud", window(methods.AutoEncoder), "reading and Adam included"),
+        ("Training DiffSRL, per window", window(methods.DiffSRL), "reading and Adam included"),
+        ("The same, in batches of one", window(methods.DiffSRL, batch_size=1), ""),
+        ("Wrapped `env.step`", timed(step_times(LearnedObservation(make(n=8192), checkpoint), episodes=1).mean()), ""),
+        ("Wrapped `make_vec` of 8, per env", timed(step_times(vector, episodes=1, steps=10).mean()), ""),
+    ]
+    return table(["8,192 points", "Time", ""], rows)
+
+
+def workers(timed, _):
+    count = threads.cores()
+    envs = gym.make_vec(
+        "plasticine_srl_envs:PlasticineRope-v0", count, "async", {"context": "spawn"}, n_particles=10_000
+    )
+    rows = [(f'`make_vec(..., "async")` of {count}', timed(step_times(envs, make().unwrapped.task).mean()))]
+    envs.close()
+    code = [sys.executable, "-c", "from speed import *; print(step_times(make(), episodes=20).mean())"]
+    jobs = [subprocess.Popen(code, stdout=subprocess.PIPE, cwd=HERE) for _ in range(count)]
+    rows.append(
+        (
+            f"{count} separate programs, each using every core",
+            timed(np.mean([float(job.communicate()[0]) for job in jobs]) / count),
+        )
+    )
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    rows.append(("One env on one core", timed(step_times(make()).mean())))
+    torch.set_num_threads(before)
+    return table(["Rope, 10,000 particles", "Time for each env step done"], rows)
+
+
+def processor():
+    info = Path("/proc/cpuinfo")
+    return (
+        info.read_text().split("model name")[1].split("\n")[0].strip("\t :") if info.exists() else platform.processor()
+    )
+
+
+if __name__ == "__main__":
+    sections = {section.__name__: section for section in (simulator, scaling, workers, tasks, networks)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
+    parser.add_argument("--genesis", metavar="PYTHON", help="the Python of an environment that has Genesis")
+    arguments = parser.parse_args()
+    for section in arguments.sections or sections:
+        y = yardstick()
+        text = sections[section](lambda ms, y=y: f"{ms:.3g} ms = {ms / y:.2g} Y", arguments.genesis)
+        publish("performance.md", section, f"{text}\n\n{processor()}, {threads.cores()} cores; Y = {y:.0f} ms.")

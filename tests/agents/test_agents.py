@@ -1,0 +1,160 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.monitor import Monitor
+from support import ROOT, Moments, like, make, make_vec, python
+
+from plasticine_srl_envs.agents import MBPO, TD3Agent, TrajectoryOptimizer
+from plasticine_srl_envs.agents.rollout import roll_out
+from plasticine_srl_envs.storage import tensors
+from plasticine_srl_envs.study.policies import play_episode
+from plasticine_srl_envs.wrappers import CameraObservation, DownsampleObservation, LatentObservation, LearnedObservation
+
+
+def test_trajectory_optimisation_improves_and_its_actions_earn_its_return():
+    env = make(n_particles=300)
+    optimizer = TrajectoryOptimizer(env, seed=0)
+    assert optimizer.learn(episodes=15) is optimizer
+    assert len(optimizer.returns) == 15
+    assert max(optimizer.returns) > optimizer.returns[0] + 60
+    assert play_episode(env, optimizer).total == pytest.approx(max(optimizer.returns), abs=0.05)
+
+
+def test_the_subclass_of_the_readme_learns_under_mbpo():
+    returns = MBPO(Moments(make(n_particles=300)), seed=0).learn(episodes=25).returns
+    assert max(returns[-5:]) > returns[0] + 60
+
+
+def test_the_policys_gradient_through_encoder_and_simulator_agrees_with_finite_differences(checkpoint):
+    env = LearnedObservation(make("Chopsticks", dtype="float64", max_episode_steps=6), checkpoint())
+    agent = MBPO(env, seed=0).learn(3)
+    (chain,), weights = agent.chains, agent.model.network[0].weight
+
+    def objective():
+        return roll_out(chain, agent._actor(chain, np.random.default_rng(0))).objective.sum()
+
+    (gradient,), values = torch.autograd.grad(objective(), weights), []
+    direction = gradient / gradient.norm() + like(weights) / like(weights).norm()
+    with torch.no_grad():
+        for step in (1e-7, -2e-7):
+            weights += step * direction
+            values.append(objective().item())
+    assert (gradient * direction).sum().item() == pytest.approx((values[0] - values[1]) / 2e-7, rel=1e-4)
+
+
+def test_evaluate_policy_gives_the_return_of_its_own_rollout():
+    env = Moments(CameraObservation(gym.wrappers.RecordEpisodeStatistics(make()), n_points=50))
+    env = Monitor(gym.wrappers.TimeLimit(env, 20))
+    agent = MBPO(env, seed=0).learn(6)
+    returns, lengths = evaluate_policy(agent, env, n_eval_episodes=2, return_episode_rewards=True)
+    assert lengths == [20, 20]
+    assert abs(returns[0]) > 1
+    assert returns == pytest.approx([agent.learn(1).returns[-1]] * 2, abs=1e-3)
+
+
+def test_a_vector_env_averages_the_gradient():
+    def learned(env, **settings):
+        return MBPO(env, seed=0, **settings).learn(3).returns
+
+    single, batched = (
+        learned(Moments(make(max_episode_steps=15))),
+        Moments.vector(make_vec(num_envs=3, max_episode_steps=15)),
+    )
+    assert learned(batched, action_noise=0) == pytest.approx(single, abs=1e-3)
+    noisy = learned(batched)
+    assert noisy[0] == pytest.approx(single[0], abs=1e-4)
+    assert noisy[2] != pytest.approx(single[2], abs=1e-3)
+
+    variants = [lambda v=v: Moments(make(variant=v, max_episode_steps=15)) for v in (1, 2)]
+    both = learned(gym.vector.SyncVectorEnv(variants))
+    assert both[0] == pytest.approx((single[0] + learned(variants[1]())[0]) / 2)
+
+
+class Scaled(Moments):
+    def observation(self, observation):
+        return 2 * super().observation(observation)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: gym.wrappers.NormalizeObservation(Moments(make())), "NormalizeObservation"),
+        (lambda: gym.wrappers.FrameStackObservation(Moments(make()), 2), "FrameStackObservation"),
+        (lambda: Moments(gym.wrappers.TransformReward(make(), abs)), "TransformReward"),
+        (lambda: Moments(gym.wrappers.ClipAction(make())), "ClipAction"),
+        (lambda: gym.wrappers.vector.NormalizeReward(Moments.vector(make_vec())), "NormalizeReward"),
+        (lambda: Scaled(make()), r"Scaled overrides observation\(\)"),
+        (make, "wrap the env in a LatentObservation"),
+        (lambda: gym.make("CartPole-v1"), "CartPoleEnv is not a Plasticine env"),
+    ],
+)
+def test_mbpo_refuses_by_name_what_it_cannot_follow(build, message):
+    with pytest.raises(ValueError, match=message):
+        MBPO(build())
+
+
+@pytest.mark.parametrize("encode", [lambda p: p.mean(1).detach(), lambda p: torch.tensor(p.numpy().mean(1))])
+def test_an_encode_without_a_gradient_is_refused_unless_allowed(encode):
+    env = type("Opaque", (LatentObservation,), {"encode": staticmethod(encode)})(make(max_episode_steps=10))
+    with pytest.raises(ValueError, match=r"Opaque\.encode gives no gradient"):
+        MBPO(env)
+    first, second = MBPO(env, seed=0, require_gradient=False).learn(2).returns
+    assert first != second
+
+
+def test_a_saved_policy_acts_the_same_in_a_new_process_and_refuses_another_encoder(checkpoint, tmp_path):
+    def wrapped(method):
+        return LearnedObservation(make("Chopsticks", max_episode_steps=5), checkpoint(method))
+
+    env, path = wrapped("autoencoder"), tmp_path / "policy.safetensors"
+    agent = MBPO(env, seed=0).learn(2)
+    agent.save(path)
+    code = """
+        import sys, support
+        from plasticine_srl_envs.agents import MBPO
+        from plasticine_srl_envs.wrappers import AutoEncoderObservation
+        env = AutoEncoderObservation(support.make("Chopsticks"), sys.argv[2])
+        print(MBPO.load(sys.argv[1], env).predict(env.reset()[0])[0].tolist())
+    """
+    action = agent.predict(env.reset()[0])[0]
+    assert np.allclose(
+        np.fromstring(python(code, path, checkpoint(), cwd=ROOT / "tests").stdout[1:-2], sep=","), action, atol=1e-5
+    )
+    assert np.array_equal(MBPO.load(path).predict(env.reset()[0])[0], action)
+    assert MBPO.load(path, env).learn(2).returns == agent.learn(2).returns
+    with pytest.raises(ValueError, match=r"trained on Chopsticks > autoencoder.*this env is Chopsticks > cfm"):
+        MBPO.load(path, wrapped("cfm"))
+
+
+@pytest.mark.parametrize("vectorised", [False, True])
+def test_td3_stacks_frames_sizes_its_buffer_and_resumes(vectorised, tmp_path):
+    def build():
+        env = (
+            DownsampleObservation.vector(make_vec(max_episode_steps=5), 4)
+            if vectorised
+            else DownsampleObservation(make(max_episode_steps=5), 4)
+        )
+        return TD3Agent(env, seed=0, episodes=4, random_steps=5)
+
+    agent, envs = build().learn(2), 1 + vectorised
+    buffer = agent.sb3.replay_buffer
+    assert (buffer.buffer_size, buffer.pos, len(agent.returns)) == (21, 10, 2)
+    assert agent.returns[1] == pytest.approx(buffer.rewards[5:10].sum() / envs, abs=1e-4)
+
+    frames, state = buffer.observations[5:10].reshape(5, envs, 2, -1), None
+    for step, stacked in enumerate(frames):  # `predict` stacks frames as training did.
+        action, state = agent.predict(stacked[:, 1], state)
+        assert np.array_equal(action, agent.sb3.predict(buffer.observations[5 + step])[0])
+    assert np.array_equal(
+        buffer.next_observations[9].reshape(envs, 2, -1)[:, 0], frames[4][:, 1]
+    )  # Not across a reset.
+
+    tensors.save(tmp_path / "progress", "progress", agent.progress())
+    resumed = build()
+    resumed.resume(tensors.load(tmp_path / "progress", "progress"))
+    assert tensors.weights_digest(resumed.model) == tensors.weights_digest(agent.model)
+    assert resumed.learn(2).returns[:2] == agent.returns
+    assert np.array_equal(resumed.sb3.replay_buffer.observations[:10], buffer.observations[:10])
+    assert resumed.sb3.num_timesteps == 20 * envs

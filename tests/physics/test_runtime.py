@@ -1,0 +1,124 @@
+"""Taichi's global state, each case in a process of its own."""
+
+import sys
+
+import pytest
+from support import python
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
+
+
+def test_importing_and_constructing_are_silent_and_start_nothing():
+    code = """
+        import importlib, io, os, pkgutil, socket, sys
+        import gymnasium as gym
+        import plasticine_srl_envs as package
+        assert not {"torch", "taichi"} & set(sys.modules)
+        assert os.environ["TI_SKIP_VERSION_CHECK"] == "ON"
+
+        events = []
+        sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and events.append(event))
+        sys.stdout = io.StringIO()  # As in a notebook, where Taichi has more to say.
+        importlib.import_module("plasticine_srl_envs.rendering.rays")
+        for name in ("plasticine_srl_envs", "plasticine_srl_envs.wrappers", "plasticine_srl_envs.agents"):
+            for module in pkgutil.walk_packages(importlib.import_module(name).__path__, name + "."):
+                importlib.import_module(module.name)
+        from plasticine_srl_envs.wrappers import CameraObservation, DownsampleObservation
+        from taichi.lang import impl
+        env = gym.make("PlasticineChopsticks-v0", n_particles=100, render_mode="rgb_array")
+        env = DownsampleObservation(CameraObservation(env))
+        assert impl.get_runtime().prog is None
+
+        env.reset()
+        assert env.render().std() > 5  # With no display.
+        assert not events and not sys.stdout.getvalue()
+    """
+    result = python(code)
+    assert (result.stdout, result.stderr) == ("", "")
+
+
+def test_the_users_own_taichi_is_respected_and_survived():
+    python("""
+        import gymnasium as gym, numpy as np, plasticine_srl_envs, taichi as ti
+        ti.init(arch=ti.cpu, default_fp=ti.f64, default_ip=ti.i64)
+        field = ti.field(float, 2)
+
+        @ti.kernel
+        def fill():
+            for i in field:
+                field[i] = ti.exp(ti.Vector([0.1, i])).sum()
+
+        field[0] = 7
+        settings = dict(n_particles=100, target=np.full((1, 3), 0.5), render_mode="rgb_array", device="cpu")
+        env = gym.make("PlasticinePinch-v0", **settings)
+        env.reset()
+        first, frame = env.step([0, -1, 0])[0]["points"], env.render()
+        assert field[0] == 7
+        fill()
+        assert abs(field[1] - np.exp(0.1) - np.e) < 1e-14
+
+        ti.init(arch=ti.cpu)
+        env.reset()
+        assert (env.step([0, -1, 0])[0]["points"] == first).all() and (env.render() == frame).all()
+    """)
+
+
+@linux
+def test_workers_work_or_say_why_not(tmp_path, checkpoint):
+    (tmp_path / "main.py").write_text(f"""
+import gymnasium as gym, numpy as np, pytest, torch
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import SubprocVecEnv
+from plasticine_srl_envs.wrappers import LearnedObservation
+
+ID, SETTINGS = "plasticine_srl_envs:PlasticineChopsticks-v0", dict(n_particles=2000, device="cpu")
+
+def wrap(env):
+    return LearnedObservation(env, {str(checkpoint())!r})  # Runs torch in the parent, to find the latent's width.
+
+def forked():
+    return gym.make_vec(ID, 2, "async", wrappers=[wrap], **SETTINGS)
+
+if __name__ == "__main__":
+    actions = np.full((2, 7), 0.5, np.float32)
+    envs = forked()
+    envs.reset()
+    from_fork = envs.step(actions)[0]
+    envs.close()
+
+    env = wrap(gym.make(ID, **SETTINGS))
+    env.reset()
+    expected = env.step(actions[0])[0]
+    assert np.allclose(from_fork, expected, atol=0.05)
+
+    with pytest.raises(RuntimeError, match="spawn"):
+        forked().reset()
+
+    envs = make_vec_env(ID, 1, wrapper_class=wrap, env_kwargs=SETTINGS, vec_env_cls=SubprocVecEnv)
+    envs.reset()
+    assert np.allclose(envs.step(actions[:1])[0], expected, atol=0.05)
+    envs.close()
+""")
+    python("import subprocess, sys; subprocess.run([sys.executable, 'main.py'], check=True)", cwd=tmp_path)
+
+
+@linux
+def test_many_envs_take_flat_memory_and_compile_nothing_more():
+    python("""
+        import gc, gymnasium as gym, plasticine_srl_envs
+        from plasticine_srl_envs.physics import runtime
+
+        def cycle(times, reset_every):
+            for index in range(times):
+                env = gym.make("PlasticineRope-v0", variant=index % 5 + 1, n_particles=100 + index, softness=index)
+                if index % reset_every == 0:
+                    env.reset()
+                    env.step(env.action_space.sample())
+                env.close()
+            gc.collect()
+            return int(open("/proc/self/statm").read().split()[1]) * 4096
+
+        before = cycle(20, 1)
+        runtime.Kernel._compile = None
+        assert cycle(600, 7) - before < 60e6
+    """)

@@ -1,0 +1,54 @@
+import pytest
+import torch
+from support import like
+
+from plasticine_srl_envs.representation.networks import PointDecoder, PointEncoder, has_bfloat16
+
+
+def plain_encoder(net, points):
+    features = net.local(net.lift(points).relu())
+    joined = torch.cat([features, features.amax(1, keepdim=True).expand_as(features)], -1)
+    return net.out(net.mix(joined).relu()).amax(1)
+
+
+def plain_decoder(net, latents):
+    coarse = net.coarse(net.trunk(latents)).unflatten(1, (-1, 3))
+    joined = torch.cat([coarse, latents[:, None].expand(-1, coarse.shape[1], -1)], -1)
+    first = joined @ torch.cat([net.from_point.weight, net.from_latent.weight], 1).T + net.from_latent.bias
+    return coarse + net.residual(net.hidden(first.relu()).relu())
+
+
+def assert_same_with_gradients(fast, plain, inputs, tolerance):
+    assert (fast - plain).norm() <= tolerance * plain.norm()
+    gradients = (torch.autograd.grad(output, inputs, like(plain)) for output in (fast, plain))
+    for found, expected in zip(*gradients, strict=True):
+        assert (found - expected).norm() <= tolerance * expected.norm()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.float32, 1e-4)])
+@pytest.mark.parametrize("n", [1, 70, 1100])
+def test_the_fast_encoder_is_the_plain_one(n, dtype, tolerance):
+    torch.manual_seed(0)
+    net, points = PointEncoder(bfloat16=False).to(dtype), torch.randn(2, n, 3, dtype=dtype, requires_grad=True)
+    net.typical.normal_()
+    assert_same_with_gradients(net(points), plain_encoder(net, points), [points, *net.parameters()], tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.float32, 1e-4)])
+def test_the_fast_decoder_is_the_plain_one(dtype, tolerance):
+    torch.manual_seed(0)
+    net = PointDecoder(1024, torch.randn(50, 3), bfloat16=False).to(dtype)
+    latents = torch.randn(2, 1024, dtype=dtype, requires_grad=True)
+    assert_same_with_gradients(net(latents), plain_decoder(net, latents), [latents, *net.parameters()], tolerance)
+
+
+@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="needs a processor with bfloat16")
+def test_bfloat16_stays_close_and_gives_one_value_with_or_without_gradients():
+    torch.manual_seed(0)
+    net, points = PointEncoder(), torch.randn(2, 1500, 3, requires_grad=True)
+    fast, plain = net(points), plain_encoder(net, points)
+    assert 0 < (fast - plain).norm() < 0.005 * plain.norm()
+    gradients = [torch.autograd.grad(output.sum(), net.out.weight)[0].flatten() for output in (fast, plain)]
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.99
+    with torch.no_grad():
+        assert torch.equal(net(points), fast)

@@ -1,0 +1,144 @@
+import dataclasses
+
+import pytest
+import torch
+from support import like
+from torch import nn
+
+from plasticine_srl_envs.representation import Encoder, Training, methods, train
+from plasticine_srl_envs.representation.building import build_method
+from plasticine_srl_envs.representation.trainer import Trainer
+from plasticine_srl_envs.storage import runs, tensors
+from plasticine_srl_envs.storage.datasets import Dataset
+from plasticine_srl_envs.tasks.task import Task
+
+
+class SmallNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(3, 64), nn.ReLU(), nn.Dropout(0.01), nn.Linear(64, 32))
+
+    def forward(self, points):
+        return self.net(points).amax(1)
+
+
+def trained(dataset, kind, updates, network=None, **settings):
+    settings = Training(epochs=1, device="cpu", **settings)
+    trainer = Trainer(Dataset(dataset), build_method(Dataset(dataset), kind, settings, network), settings)
+    trainer.epochs = -(-updates // trainer.steps_per_epoch)
+    before = trainer.validate()
+    for _ in range(updates):
+        trainer.update()
+    return trainer, before
+
+
+@pytest.mark.parametrize("kind", [methods.AutoEncoder, methods.E2C, methods.Forward])
+def test_the_validation_loss_falls(data, kind):
+    trainer, before = trained(data(), kind, 70, batch_size=8)
+    assert trainer.validate() < 0.7 * before
+
+
+def test_inverse_predicts_actions_better_than_their_mean(data):
+    trainer, before = trained(data(), methods.Inverse, 120, batch_size=16)
+    mean, actions = (torch.cat([b.actions for b in trainer.batches(split)]) for split in ("train", "validation"))
+    assert trainer.validate() < 0.85 * min(before, (actions - mean.mean(0)).square().mean())
+
+
+def test_cfm_picks_the_true_next_state_far_above_chance(data):
+    trainer, before = trained(data(), methods.CFM, 50, batch_size=16)
+    assert trainer.validate() < 0.7 * before
+    scores = trainer.method.scores(next(trainer.batches("validation")))
+    assert (scores.argmax(1) == torch.arange(16)).float().mean() > 6 / 16
+
+
+class RolloutOnly(methods.DiffSRL):
+    def beta(self, progress):
+        return 0.0
+
+
+@pytest.mark.parametrize("kind", [methods.DiffSRL, RolloutOnly])
+def test_diffsrl_learns_and_so_does_the_simulators_gradient_alone(data, checkpoint, kind):
+    init = checkpoint("autoencoder", "Rope")
+    trainer, before = trained(data(), kind, 40, init=init, horizon=2, batch_size=6, learning_rate=3e-4)
+    assert trainer.validate() < 0.85 * before
+    assert not torch.equal(trainer.method.encoder.network.lift.weight, Encoder.load(init).network.lift.weight)
+
+
+def test_the_weights_gradient_through_the_simulator_agrees_with_finite_differences(data, checkpoint):
+    dataset = Dataset(data("Chopsticks"))
+    method = build_method(dataset, RolloutOnly, Training(init=checkpoint(), horizon=3, device="cpu")).double()
+    method.context = dataclasses.replace(
+        method.context, simulator=Task("Chopsticks", dtype="float64", device="cpu").simulator
+    )
+    batch = dataset.read(dataset.windows("train")[3:5], 3, method.encoder.mean)
+    method.loss(batch, 1).backward()
+    for weights in (method.encoder.network.lift.weight, method.encoder.network.out.weight, method.decoder.coarse.bias):
+        direction, losses = weights.grad / weights.grad.norm() + like(weights) / like(weights).norm(), []
+        with torch.no_grad():
+            for step in (1e-7, -2e-7, 1e-7):
+                weights += step * direction
+                losses.append(method.loss(batch, 1).item())
+        assert (weights.grad * direction).sum().item() == pytest.approx((losses[0] - losses[1]) / 2e-7, rel=1e-3)
+
+
+def test_a_window_that_gives_nan_is_dropped_and_counted(data, checkpoint):
+    dataset = Dataset(data("Chopsticks"))
+    method = build_method(dataset, methods.DiffSRL, Training(init=checkpoint(), horizon=2, device="cpu"))
+    batch = dataset.read(dataset.windows("train")[:3], 2, method.encoder.mean)
+    batch.start.strain[1] = -1
+    loss = method.loss(batch, 1)
+    loss.backward()
+    assert (method.dropped, loss.isfinite()) == (1, True)
+    assert all(parameter.grad.isfinite().all() for parameter in method.parameters())
+
+
+def test_resumed_training_equals_unbroken_training_and_keeps_the_best_weights(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(runs.Progress, "shortest_interval", 0)
+    arguments = {
+        "method": "inverse",
+        "settings": Training(epochs=4, batch_size=100, learning_rate=0.02),
+        "network": SmallNet,
+    }
+    whole = train(data(), tmp_path / "whole", **arguments)
+    update, steps = Trainer.update, []
+
+    def interrupted(self):
+        steps.append(self.step)
+        if len(steps) == 6:
+            raise KeyboardInterrupt
+        return update(self)
+
+    monkeypatch.setattr(Trainer, "update", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(data(), tmp_path / "broken", **arguments)
+    resumed = train(data(), tmp_path / "broken", **arguments)
+    assert steps == [0, 1, 2, 3, 4, 5, *range(5, 12)]
+    assert resumed.read_bytes() == whole.read_bytes()
+    assert runs.results(tmp_path / "broken") == runs.results(tmp_path / "whole")
+    assert list((tmp_path / "whole" / "tensorboard").iterdir())
+
+
+def test_the_checkpoint_has_the_weights_of_the_best_epoch(data, tmp_path, monkeypatch):
+    losses, digests = iter([9, 3, 1, 2]), []
+
+    def validate(self):
+        digests.append(tensors.weights_digest(self.method.encoder.network))
+        return next(losses)
+
+    monkeypatch.setattr(Trainer, "validate", validate)
+    path = train(data(), tmp_path / "run", "forward", Training(epochs=3, batch_size=150), SmallNet)
+    assert len(set(digests)) == 4
+    assert tensors.weights_digest(Encoder.load(path).network) == digests[2]
+
+
+def test_mismatches_are_named(data, checkpoint, tmp_path):
+    for method, settings, message in [
+        ("diffsrl", Training(init=checkpoint()), "trained on Chopsticks, not on Rope.*any_task"),
+        ("diffsrl", Training(init=checkpoint("forward"), any_task=True), "has no decoder"),
+        ("diffsrl", Training(horizon=51), "no train window of 51 steps"),
+        ("vae", Training(), "Unknown method 'vae'"),
+        ("cfm", Training(epochs=0), "epochs must be at least 1"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            train(data("Rope"), tmp_path / "run", method, settings)
+    assert not (tmp_path / "run").exists()

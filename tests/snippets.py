@@ -1,0 +1,27 @@
+"""Runs the Python blocks of a Markdown page in order, in one namespace, with training cut short.
+
+python snippets.py README.md
+"""
+
+import re
+import sys
+from pathlib import Path
+
+SHORTER = {
+    r"learn\([\d_]{4,}\)": "learn(104)",  # Stock TD3 starts its updates at step 100.
+    r"episodes=\d+": "episodes=1",
+}
+
+
+def run(page, replacements=()):
+    blocks = re.findall(r"(?ms)^```python\n(.*?)^```", Path(page).read_text(encoding="utf-8"))
+    namespace = {"__name__": "snippets"}
+    for block in blocks:
+        for pattern, replacement in (*SHORTER.items(), *replacements):
+            block = re.sub(pattern, replacement, block)
+        exec(compile(block, str(page), "exec"), namespace)
+    return len(blocks)
+
+
+if __name__ == "__main__":
+    assert run(sys.argv[1]) > 0

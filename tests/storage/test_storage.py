@@ -1,0 +1,119 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+from support import SMALL, advance, python
+
+from plasticine_srl_envs.storage import runs, tensors
+from plasticine_srl_envs.storage.datasets import SPLITS, Dataset
+from plasticine_srl_envs.study.collection import plan
+from plasticine_srl_envs.tasks.task import Task
+
+
+def test_nested_content_comes_back(tmp_path):
+    weight = torch.arange(6.0).view(2, 3)
+    tensors.save(tmp_path / "file", "progress", {"a": {"tied": weight, "again": weight, "b": [weight.T, 1.5, None]}})
+    loaded = tensors.load(tmp_path / "file", "progress")["a"]
+    assert torch.equal(loaded["again"], weight)
+    assert torch.equal(loaded["b"][0], weight.T)
+    assert loaded["b"][1:] == [1.5, None]
+
+
+def test_a_later_format_version_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(tensors.files.VERSIONS, "policy", 2)
+        tensors.save(tmp_path / "file", "policy", {})
+    with pytest.raises(ValueError, match="format version 2, and this release reads 1"):
+        tensors.load(tmp_path / "file", "policy")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")
+def test_a_full_disk_or_a_kill_leaves_the_last_good_file(tmp_path):
+    code = """
+        import os, pathlib, resource, sys, pytest, torch
+        from plasticine_srl_envs.storage import files, tensors
+        folder = pathlib.Path(sys.argv[1])
+        tensors.save(folder / "weights", "progress", {"x": torch.ones(3)})
+        files.write_bytes(folder / "bytes", b"good")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))  # Writes past this fail, as on a full disk.
+        with pytest.raises(OSError, match="weights"):
+            tensors.save(folder / "weights", "progress", {"x": torch.zeros(10**5)})
+        with pytest.raises(OSError, match="bytes"):
+            files.write_bytes(folder / "bytes", bytes(10**5))
+        assert sorted(os.listdir(folder)) == ["bytes", "weights"]
+        with files.replacing(folder / "bytes") as draft:
+            draft.write_bytes(b"half")
+            os._exit(0)
+    """
+    python(code, tmp_path)
+    assert tensors.load(tmp_path / "weights", "progress")["x"].tolist() == [1, 1, 1]
+    assert (tmp_path / "bytes").read_bytes() == b"good"
+
+
+def test_a_run_folder_is_never_overwritten_unless_asked(tmp_path):
+    folder = tmp_path / "run"
+
+    def enter(folder=folder, job="mbpo", seed=0, **options):
+        with runs.open_run(folder, job, {"env": {"seed": seed}}, **options):
+            return runs.results(folder)
+
+    with runs.open_run(folder, "mbpo", {"env": {"seed": 0}}):
+        runs.Progress(folder).finish({"return": 1})
+        (folder / "notes.txt").write_text("mine")
+        with pytest.raises(FileExistsError, match="Another process"):
+            enter()
+    assert {"python", "torch", "taichi", "plasticine-srl-envs"} <= runs.read_record(folder)["versions"].keys()
+    for arguments, message in [
+        ({"seed": 1}, "seed was 0, now 1"),
+        ({"job": "td3"}, "job was 'mbpo', now 'td3'"),
+        ({"folder": tmp_path, "overwrite": True}, "holds other files"),
+        ({"overwrite": True, "inputs": [folder / "encoder.safetensors"]}, "would delete"),
+    ]:
+        with pytest.raises(FileExistsError, match=message):
+            enter(**arguments)
+    assert enter() == {"return": 1}
+    assert enter(seed=1, overwrite=True) is None
+    assert (folder / "notes.txt").read_text() == "mine"
+
+
+def test_the_papers_dataset_is_split_ten_to_one_to_one_with_thirty_percent_random():
+    groups = plan(6000)
+    for split, count in zip(SPLITS, (100, 10, 10), strict=True):
+        sources = [group["source"] for group in groups if group["split"] == split]
+        assert (len(sources), sources.count("random")) == (count, 0.3 * count)
+
+
+def test_no_episode_and_no_optimisation_is_in_two_splits(data):
+    dataset = Dataset(data())
+    groups = [{window.group for window in dataset.windows(split)} for split in SPLITS]
+    assert sum(map(len, groups)) == len(set.union(*groups)) == 8
+    ends = {split: dataset.read(dataset.windows(split)[9::10], 7, torch.zeros(())).tools[:, -1] for split in SPLITS}
+    assert torch.cdist(ends["train"], torch.cat([ends["validation"], ends["test"]])).min() > 0.01
+
+
+def test_a_window_replays_from_its_stored_state(data):
+    dataset, task = Dataset(data()), Task("Rope", n_particles=SMALL, device="cpu")
+    batch = dataset.read(dataset.windows("test", 10)[::7], 10, torch.zeros(()))
+    end = advance(task, batch.actions.transpose(0, 1), batch.start)
+    assert (end.points - batch.points[:, -1]).norm(dim=-1).mean() < 1e-5
+    assert (batch.points[:, -1] - batch.points[:, 0]).abs().max() > 0.01
+    loss = task.loss(end)
+    assert np.allclose(10 * loss.density + 10 * loss.sdf, batch.losses[:, -1], atol=1e-3)
+    assert (dataset.task, dataset.n_particles, dataset.description["softness"]) == ("Rope", SMALL, 666)
+
+
+def test_a_damaged_or_unfinished_dataset_is_named(data, tmp_path):
+    folder = shutil.copytree(data("Chopsticks"), tmp_path / "data")
+    group = folder / "group-00001.h5"
+    group.write_bytes(group.read_bytes()[:5000])
+    with pytest.raises(ValueError, match=r"group-00001\.h5 is damaged"):
+        Dataset(folder)
+    group.unlink()
+    with pytest.raises(FileNotFoundError, match=r"group-00001\.h5 is missing"):
+        Dataset(folder)
+    (folder / "dataset.json").write_text(json.dumps({"format": "dataset"})[:-3])
+    with pytest.raises(ValueError, match="damaged"):
+        Dataset(folder)

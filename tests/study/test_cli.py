@@ -1,0 +1,167 @@
+"""Every verb, as a user runs it."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import imageio.v3 as imageio
+import pytest
+import torch
+from stable_baselines3 import TD3
+from support import ROOT, SMALL, like
+
+from plasticine_srl_envs import cli
+from plasticine_srl_envs.storage import runs
+from plasticine_srl_envs.study import evaluation
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(line, *more):
+        cli.main([*line.split(), *map(str, more)])
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def fails(run, capsys):
+    def fails(line, *more):
+        with pytest.raises(SystemExit, match="1"):
+            run(line, *more)
+        (message,) = capsys.readouterr().err.splitlines()
+        return message
+
+    return fails
+
+
+def task_file(folder):
+    """The built-in Rope as a user's file, with small frames."""
+    text = (
+        (ROOT / "assets" / "tasks" / "rope.yaml").read_text().replace("camera: {", "camera: {width: 48, height: 48, ")
+    )
+    (folder / "my rope.yaml").write_text(text)
+    return folder / "my rope.yaml"
+
+
+def test_the_demo_runs_on_a_task_file_and_its_runs_play_from_their_folders_alone(run, fails, tmp_path):
+    source = task_file(tmp_path)
+    printed = dict(
+        re.findall(r"(MBPO|TD3|Random) +(\S+)", run("demo --length 0.03 --n-particles 64 --out demo", source))
+    )
+    assert imageio.imread("demo/mbpo/episode.gif").shape[1:] == (48, 48, 3)
+    assert imageio.imread("demo/curve.png").std() > 5
+    assert TD3.load("demo/td3/td3.zip").num_timesteps == 100
+    for name in ("mbpo", "td3"):
+        shutil.move(f"demo/{name}", name)
+    shutil.rmtree("demo")
+    source.unlink()
+    assert f"Return {printed['MBPO']}," in run("play mbpo --out a.mp4 --azimuth 90")
+    assert f"Return {printed['TD3']}," in run("play td3 --out b.gif")
+    assert imageio.imread("a.mp4").shape == (51, 48, 48, 3)
+    assert imageio.imread("a.png").shape == (48, 6 * 48, 3)
+    assert "b.gif exists" in fails("play td3 --out b.gif")
+
+
+def test_a_users_wrapper_by_import_path_is_imported_again_only_on_request(run, fails, tmp_path):
+    encoder = f"{ROOT / 'examples' / 'frozen_encoder.py'}:SoftOccupancy"
+    run("mbpo --episodes 2 --envs 2 --cameras 2 --n-particles 64 --out mine", task_file(tmp_path), "--encoder", encoder)
+    assert "--trust" in fails("play mine")
+    assert "Return" in run("play mine --trust")
+
+
+def test_a_users_network_and_method_by_import_path(run, fails, data, monkeypatch):
+    example = ROOT / "examples" / "trainable_encoder.py"
+    arguments = "--method", f"{example}:LossPrediction", "--network", f"{example}:PointNet"
+    run("train --epochs 3 --learning-rate 0.01 --out mine", data(), *arguments)
+    first, *_, last = runs.results(cli.Path("mine"))["validation_losses"]
+    assert last < first / 2
+    monkeypatch.delitem(sys.modules, "trainable_encoder")
+    assert "network='trainable_encoder:PointNet'" in fails("mbpo Rope --encoder mine --out policy")
+
+
+@pytest.mark.parametrize("method", ["autoencoder", "inverse", None])
+def test_evaluate_with_its_own_decoder_or_a_new_one(run, data, checkpoint, tmp_path, method, monkeypatch):
+    monkeypatch.setattr(evaluation.reward_error, "__kwdefaults__", {"updates": 200})
+    encoder = checkpoint(method) if method else "downsample"
+    printed = run("evaluate --out e --windows 4 --horizon 3 --decoder-epochs 1 --encoder", encoder, data("Chopsticks"))
+    results = json.loads((tmp_path / "e" / "results.json").read_text())
+    assert f"{results['rollout_chamfer']:.4f}" in printed
+    assert (results["windows"], results["diverged_windows"]) == (4, 0)
+    assert results["resampling_level"] == pytest.approx(0.028 * (8192 / SMALL) ** (1 / 3), rel=0.25)
+    assert (tmp_path / "e" / "decoder").exists() == (method != "autoencoder")
+    assert imageio.imread(tmp_path / "e" / "rollouts.png").std() > 5
+
+
+def test_the_metrics_tell_good_latents_from_bad():
+    latents = like(torch.zeros(600, 8))
+    losses, splits = latents[:, 0] + latents[:, 1].abs(), [slice(400), slice(400, 500), slice(500, 600)]
+    assert evaluation.reward_error(*((latents[s], losses[s]) for s in splits), updates=300) < 0.02
+    assert evaluation.reward_error(*((latents[s, 2:], losses[s]) for s in splits), updates=300) > 1
+    assert evaluation.collapse(latents)["effective_rank"] == pytest.approx(8, abs=0.3)
+    assert [evaluation.collapse(z)["collapsed"] for z in (latents, 5 + 1e-3 * latents, 0 * latents)] == [
+        False,
+        True,
+        True,
+    ]
+
+
+def test_mistakes_print_one_line_and_write_nothing(fails, data, checkpoint, tmp_path):
+    for line, more, message in [
+        ("optimize Rop --out x", [], "Unknown task 'Rop'; did you mean 'Rope'?"),
+        ("optimize gone.yaml --out x", [], "no task file at gone.yaml"),
+        ("optimize Rope --variant 9 --out x", [], "from 1 to 5"),
+        ("optimize Rope --target gone.npy --out x", [], "gone.npy"),
+        ("mbpo Rope --episodes 0 --out x", [], "episodes must be at least 1"),
+        ("mbpo Rope --envs 0 --out x", [], "envs"),
+        ("mbpo Rope --encoder gone --out x", [], "no encoder checkpoint at gone"),
+        ("mbpo Rope --encoder gone:Mine --out x", [], "Cannot import 'gone:Mine'"),
+        ("td3 Rope --encoder json:JSONDecoder --out x", [], "subclass of LatentObservation"),
+        ("collect Rope --n-particles 5000000 --out x", [], "n_particles"),
+        ("train gone --out x", [], "no dataset at"),
+        ("evaluate --out x --encoder", [checkpoint(), data("Rope")], "trained on Chopsticks, not on Rope"),
+        ("play Rope --out x.avi", [], ".gif or .mp4"),
+        ("play Rope --size 100000", [], "camera: width"),
+        ("play", [data()], "has no policy"),
+    ]:
+        assert message in fails(line, *more)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize(
+    ("line", "sign", "stop", "results"),
+    [
+        ("collect --windows 200 --iterations 5", "group-00001.h5", "SIGKILL", "group-*.h5"),
+        ("mbpo --episodes 12", "progress.safetensors", "SIGKILL", "policy.safetensors"),
+        ("optimize --episodes 12", "progress.safetensors", "SIGINT", "policy.safetensors"),
+    ],
+)
+def test_a_stopped_job_resumes_to_the_result_of_an_unbroken_one(run, fails, tmp_path, line, sign, stop, results):
+    line, source, broken = f"{line} --n-particles 64", task_file(tmp_path), tmp_path / "broken"
+    code = "from plasticine_srl_envs import cli; cli.runs.Progress.shortest_interval = 0; cli.main()"
+    arguments = [sys.executable, "-c", code, *line.split(), source, "--out", broken]
+    with subprocess.Popen(
+        arguments,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=cli.os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())},
+    ) as job:
+        while not (broken / sign).exists() and job.poll() is None:
+            time.sleep(0.005)
+        job.send_signal(getattr(signal, stop))
+        assert "Traceback" not in job.communicate()[1]
+    assert not runs.results(broken)
+    assert "seed was 0, now 1" in fails(f"{line} --seed 1 --out broken", source)
+    for out in ("broken", "whole"):
+        run(f"{line} --out {out}", source)
+    files = [[path.read_bytes() for path in sorted((tmp_path / out).glob(results))] for out in ("broken", "whole")]
+    assert files[0]
+    assert files[0] == files[1]
