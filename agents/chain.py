@@ -42,10 +42,14 @@ class Chain:
     batch: int
     horizon: int
     wrappers: tuple[TorchObservation, ...]
+    #: Whether the last wrapper is given points that carry no gradient, because it cannot pass one on.
+    blind: bool = False
 
     def observe(self, state: State) -> Tensor:
         observation: Any = {"points": state.points, "tools": state.tools.to(state.points)}
         for wrapper in self.wrappers:
+            if self.blind and wrapper is self.wrappers[-1]:
+                observation["points"] = observation["points"].detach()
             observation = wrapper.transform(observation)
         return observation
 

@@ -4,6 +4,7 @@ This is the DiffSRL paper's "model-based policy optimisation". It is not the alg
 al. (2019) that has the same name.
 """
 
+import dataclasses
 import os
 from typing import Any, Literal
 
@@ -89,9 +90,7 @@ class MBPO(Agent):
         }
         chain = self.chains[0]
         size = self._observation_size()
-        if require_gradient:
-            for each in self.chains:
-                _check_gradient(each)
+        self.chains = [_checked(each, require_gradient) for each in self.chains]
         with torch.random.fork_rng([]):
             torch.manual_seed(self.seed)
             self.model = Policy(size, chain.task.action_size, chain.horizon).to(chain.task.device, chain.task.dtype)
@@ -169,10 +168,12 @@ class MBPO(Agent):
         return agent
 
 
-def _check_gradient(chain: Chain) -> None:
-    for wrapper in chain.wrappers:
-        if isinstance(wrapper, LatentObservation) and not wrapper.has_gradient():
-            raise ValueError(
-                f"{type(wrapper).__name__}.encode gives no gradient, so MBPO cannot see how actions change the latent. "
-                "Write it in torch without detach, numpy or no_grad, or pass require_gradient=False to go on without."
-            )
+def _checked(chain: Chain, require_gradient: bool) -> Chain:
+    wrapper = chain.wrappers[-1]
+    blind = isinstance(wrapper, LatentObservation) and not wrapper.has_gradient()
+    if blind and require_gradient:
+        raise ValueError(
+            f"{type(wrapper).__name__}.encode gives no gradient, so MBPO cannot see how actions change the latent. "
+            "Write it in torch without detach, numpy or no_grad, or pass require_gradient=False to go on without."
+        )
+    return dataclasses.replace(chain, blind=blind)

@@ -44,7 +44,7 @@ def roll_out(chain: Chain, act: Callable[[int, State], Tensor], guide: str | Non
             warnings.warn("The simulation diverged, so the episode is truncated.", RuntimeWarning, stacklevel=2)
             return Rollout(objective, returns + start - previous, states, actions)
         states.append(state.detach())
-        actions.append(action.detach())
+        actions.append(action.detach().clone())  # It may be a view of weights that are about to change.
         previous = loss.detach() if guide in (None, task.contact_loss) else task.loss(states[-1]).total
         objective, returns = objective + loss, returns + start - previous
     return Rollout(objective, returns, states, actions)

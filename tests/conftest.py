@@ -31,7 +31,9 @@ def data(shared_folder):
         folder = shared_folder / f"data-{task}"
         with filelock.FileLock(f"{folder}.lock"):
             if not (folder / "results.json").exists():
-                settings = Collection(windows=400 if task == "Rope" else 150, iterations=5)
+                settings = (
+                    Collection(windows=400, iterations=15) if task == "Rope" else Collection(windows=150, iterations=5)
+                )
                 collect(task, folder, settings, Simulation(n_particles=SMALL, device="cpu"))
         return folder
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -62,12 +63,13 @@ def like(tensor, seed=0):
     return torch.randn(tensor.shape, dtype=tensor.dtype, generator=torch.Generator().manual_seed(seed))
 
 
-def python(code, *arguments, cwd=None, env=None):
+def python(code, *arguments):
     """Run a script in a new process. The timeout turns a hang into a failure."""
-    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("TI_", "ENABLE_TAICHI", "DISPLAY"))}
-    result = subprocess.run(
-        command, capture_output=True, text=True, timeout=240, cwd=cwd, env=environment | (env or {})
-    )
+    environment["PYTHONPATH"] = str(ROOT / "tests")
+    with tempfile.TemporaryDirectory() as folder:
+        (script := Path(folder) / "script.py").write_text(textwrap.dedent(code))
+        command = [sys.executable, script, *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=240, cwd=folder, env=environment)
     assert result.returncode == 0, result.stderr[-3000:]
     return result

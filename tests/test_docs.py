@@ -9,11 +9,11 @@ import sys
 
 import gymnasium as gym
 import pytest
-
 import snippets
+from support import ROOT, SMALL
+
 from plasticine_srl_envs import cli
 from plasticine_srl_envs.tasks.names import TASKS
-from support import ROOT, SMALL
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -52,7 +52,7 @@ class LearnedObservation(LatentObservation):
                 f"{source} --out data && plasticine train data --method {self.method or 'diffsrl'} --out encoder`."
             )
         self.checkpoint = Encoder.locate(checkpoint).absolute()
-        self.encoder = Encoder.load(self.checkpoint, network)
+        self.encoder = Encoder.load(checkpoint, network)
         description = self.encoder.description
         if self.method not in (None, description.method):
             raise ValueError(

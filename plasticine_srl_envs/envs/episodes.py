@@ -77,12 +77,12 @@ class Episodes:
             self._state = state.where(torch.as_tensor(mask, device=self.task.device), self.state)
             self._start, self._now = np.where(mask, losses, self._start), np.where(mask, losses, self._now)
 
-    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the rewards, and which episodes diverged. Those stay in their last sound state."""
+    def step(self, actions: Any, running: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the rewards, and which `running` episodes diverged. Those stay in their last sound state."""
         with torch.no_grad():
             state = self.task.step(self.state, actions)
             losses = self._losses(state)
-        diverged = ~np.isfinite(losses).all(0)
+        diverged = ~np.isfinite(losses).all(0) & running
         if diverged.any():
             warnings.warn("The simulation diverged, so the episode is truncated.", RuntimeWarning, stacklevel=3)
             state = self.state.where(torch.as_tensor(diverged, device=self.task.device), state)

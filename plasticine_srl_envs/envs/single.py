@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from ..physics.simulator import State
 from ..pointcloud.arrays import as_tensor

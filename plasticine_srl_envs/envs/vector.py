@@ -62,8 +62,8 @@ class PlasticineVectorEnv(VectorEnv):
         stale = self._ended.copy()
         if stale.any() and self.autoreset_mode is AutoresetMode.DISABLED:
             raise ResetNeeded(f"Envs {np.flatnonzero(stale).tolist()} have ended; reset them with a reset_mask.")
-        rewards, diverged = self._episodes.step(actions)
-        rewards[stale], diverged[stale] = 0, False
+        rewards, diverged = self._episodes.step(actions, ~stale)
+        rewards[stale] = 0
         self._steps += 1
         truncated = (diverged | (self._steps >= self.max_episode_steps)) & ~stale
         self._ended = truncated.copy()

@@ -3,7 +3,7 @@
 import math
 
 from .constants import DT, DX, EMPTY_NODE, GRID, STICKY_FLOOR, WALL_CELLS
-from .terms import Scalar, Tensor, clamp, gradient, length, maximum, minimum, polynomial, where
+from .terms import Scalar, Tensor, absolute, clamp, gradient, length, maximum, minimum, polynomial, where
 from .tools import Tool
 
 #: Soft contact ends where its influence, exp(−distance · softness), falls to a tenth.
@@ -33,9 +33,10 @@ def collide(tool: Tool, u: Tensor, pose: Tensor, motion: Tensor, node: Tensor, s
 
     relative = u - carried
     approach = relative @ normal
-    sliding = relative - minimum(approach, 0) * normal
+    pressing = (approach - absolute(approach)) / 2  # min(approach, 0). Material at rest often sits right on its kink.
+    sliding = relative - pressing * normal
     speed = length(sliding, 1e-8)
-    sliding = sliding * where(approach < 0, maximum(0, speed + tool.friction * approach) / speed, 1)
+    sliding = sliding * (maximum(0, speed + tool.friction * pressing) / speed)
 
     # exp(−x) as exp(−x/4)⁴: Taichi has no SIMD exponential, and the series is exact on this range.
     root = polynomial(clamp(distance * softness, 0, _REACH) / -4, _EXP)

@@ -111,7 +111,8 @@ def clamp(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 
 def absolute(x: Tensor) -> Tensor:
-    return maximum(x, -x)
+    """The gradient at zero is zero, as a central difference has it."""
+    return x * where(less(0, x), 1, where(less(x, 0), -1, 0))
 
 
 def length(v: Tensor, floor_squared: float = 1e-14) -> Scalar:

@@ -17,7 +17,7 @@ from ..physics.on_tensors import piece_distances
 from ..physics.tools import Tool
 
 #: Freed points end this far from a tool, so that they are still free in float32.
-_CLEARANCE = 1e-6
+_CLEARANCE = 1e-5
 _RAYS = 96
 #: Which of the three nearest surfaces a solution may lie on.
 _MEETINGS = [choice for choice in itertools.product((True, False), repeat=3) if any(choice)]
@@ -46,7 +46,7 @@ def _nearest_free(start: Tensor, tools: Sequence[Tool], state: Tensor) -> tuple[
     # Most points lie in one surface, and are free once straight out of it.
     deepest = _clearances(tools, state, start).argmin(-1, keepdim=True).expand(-1, 3)
     only_first = torch.tensor([True, False, False], device=start.device).expand_as(deepest)
-    end, jacobian, solved = _project(start, start, tools, state, deepest, only_first, iterations=2)
+    end, jacobian, solved = _project(start, start, tools, state, deepest, only_first, iterations=3)
     if solved.all():
         return end, jacobian
 

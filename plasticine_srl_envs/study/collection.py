@@ -108,7 +108,7 @@ def _optimised(recipe: Recipe, variant: int, iterations: int, rng: np.random.Gen
     own = recipe.make(variant=variant).unwrapped.task.target
     shift = rng.integers(-_TARGET_SHIFT, _TARGET_SHIFT + 1, 3) * [1, 0, 1]
     env = recipe.make(variant=variant, target=ndimage.shift(own.mass, shift, order=0))
-    optimizer, rollouts = TrajectoryOptimizer(env, seed=int(rng.integers(2**31)), spread=0.3), []
+    optimizer, rollouts = TrajectoryOptimizer(env, seed=int(rng.integers(2**31)), learning_rate=0.1, spread=0.1), []
     for count in np.diff(np.linspace(0, iterations, _EPISODES_IN_GROUP + 1).round()):
         rollouts.append(optimizer.learn(int(count)).rollout)
     return [rollout for rollout in rollouts if rollout]

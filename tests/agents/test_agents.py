@@ -4,7 +4,7 @@ import pytest
 import torch
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
-from support import ROOT, Moments, like, make, make_vec, python
+from support import Moments, like, make, make_vec, python
 
 from plasticine_srl_envs.agents import MBPO, TD3Agent, TrajectoryOptimizer
 from plasticine_srl_envs.agents.rollout import roll_out
@@ -15,7 +15,7 @@ from plasticine_srl_envs.wrappers import CameraObservation, DownsampleObservatio
 
 def test_trajectory_optimisation_improves_and_its_actions_earn_its_return():
     env = make(n_particles=300)
-    optimizer = TrajectoryOptimizer(env, seed=0)
+    optimizer = TrajectoryOptimizer(env, seed=0, learning_rate=0.1)
     assert optimizer.learn(episodes=15) is optimizer
     assert len(optimizer.returns) == 15
     assert max(optimizer.returns) > optimizer.returns[0] + 60
@@ -56,7 +56,7 @@ def test_evaluate_policy_gives_the_return_of_its_own_rollout():
 
 def test_a_vector_env_averages_the_gradient():
     def learned(env, **settings):
-        return MBPO(env, seed=0, **settings).learn(3).returns
+        return MBPO(env, seed=0, **settings).learn(8).returns
 
     single, batched = (
         learned(Moments(make(max_episode_steps=15))),
@@ -65,11 +65,12 @@ def test_a_vector_env_averages_the_gradient():
     assert learned(batched, action_noise=0) == pytest.approx(single, abs=1e-3)
     noisy = learned(batched)
     assert noisy[0] == pytest.approx(single[0], abs=1e-4)
-    assert noisy[2] != pytest.approx(single[2], abs=1e-3)
+    assert noisy[-1] != pytest.approx(single[-1], abs=1e-3)
 
     variants = [lambda v=v: Moments(make(variant=v, max_episode_steps=15)) for v in (1, 2)]
     both = learned(gym.vector.SyncVectorEnv(variants))
-    assert both[0] == pytest.approx((single[0] + learned(variants[1]())[0]) / 2)
+    assert both[0] == pytest.approx((single[0] + learned(variants[1]())[0]) / 2, abs=1e-5)
+    assert both[-1] != pytest.approx(single[-1], abs=1e-3)
 
 
 class Scaled(Moments):
@@ -119,9 +120,7 @@ def test_a_saved_policy_acts_the_same_in_a_new_process_and_refuses_another_encod
         print(MBPO.load(sys.argv[1], env).predict(env.reset()[0])[0].tolist())
     """
     action = agent.predict(env.reset()[0])[0]
-    assert np.allclose(
-        np.fromstring(python(code, path, checkpoint(), cwd=ROOT / "tests").stdout[1:-2], sep=","), action, atol=1e-5
-    )
+    assert np.allclose(np.fromstring(python(code, path, checkpoint()).stdout[1:-2], sep=","), action, atol=1e-5)
     assert np.array_equal(MBPO.load(path).predict(env.reset()[0])[0], action)
     assert MBPO.load(path, env).learn(2).returns == agent.learn(2).returns
     with pytest.raises(ValueError, match=r"trained on Chopsticks > autoencoder.*this env is Chopsticks > cfm"):

@@ -3,7 +3,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from support import advance, like, push
+from support import advance, like, push, python
 
 from plasticine_srl_envs.physics import on_tensors, schedule
 from plasticine_srl_envs.tasks.task import Task
@@ -79,15 +79,13 @@ def test_the_gpu_schedule_gives_the_same_results_on_the_cpu(monkeypatch):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_gives_the_results_of_the_cpu(tmp_path):
-    from support import ROOT, python
-
     code = """
         import sys, torch
         from physics.test_properties import push, small, state_and_gradient
         task = small(device="cuda", dtype="float64")
         torch.save([tensor.cpu() for tensor in state_and_gradient(task, push(task, 12, batch=2))], sys.argv[1])
     """
-    python(code, tmp_path / "cuda.pt", cwd=ROOT / "tests")  # Taichi has one device in a process.
+    python(code, tmp_path / "cuda.pt")  # Taichi has one device in a process.
     task = small(dtype="float64")
     pairs = zip(torch.load(tmp_path / "cuda.pt"), state_and_gradient(task, push(task, 12, batch=2)), strict=True)
     assert all(torch.allclose(a, b, rtol=1e-6, atol=1e-8) for a, b in pairs)
@@ -130,4 +128,4 @@ def test_penetration_is_bounded_at_full_action():
     for _ in range(35):  # The spheres ram the rope into the pillar.
         state = task.step(state, [[0.5, 0, -1, -1, 0, -1]])
         deepest = min(deepest, on_tensors.piece_distances(task.simulator.tools, state.tools, state.points[0]).min())
-    assert -1 / 64 < deepest < 0.002
+    assert -1.5 / 64 < deepest < 0.002  # Contact acts on nodes, and a particle is up to 1.5 cells from its own.

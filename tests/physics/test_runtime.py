@@ -64,8 +64,8 @@ def test_the_users_own_taichi_is_respected_and_survived():
 
 
 @linux
-def test_workers_work_or_say_why_not(tmp_path, checkpoint):
-    (tmp_path / "main.py").write_text(f"""
+def test_workers_work_or_say_why_not(checkpoint):
+    python(f"""
 import gymnasium as gym, numpy as np, pytest, torch
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv
@@ -99,7 +99,6 @@ if __name__ == "__main__":
     assert np.allclose(envs.step(actions[:1])[0], expected, atol=0.05)
     envs.close()
 """)
-    python("import subprocess, sys; subprocess.run([sys.executable, 'main.py'], check=True)", cwd=tmp_path)
 
 
 @linux

@@ -41,7 +41,7 @@ def test_the_validation_loss_falls(data, kind):
 def test_inverse_predicts_actions_better_than_their_mean(data):
     trainer, before = trained(data(), methods.Inverse, 120, batch_size=16)
     mean, actions = (torch.cat([b.actions for b in trainer.batches(split)]) for split in ("train", "validation"))
-    assert trainer.validate() < 0.85 * min(before, (actions - mean.mean(0)).square().mean())
+    assert trainer.validate() < min(0.7 * before, (actions - mean.mean(0)).square().mean())
 
 
 def test_cfm_picks_the_true_next_state_far_above_chance(data):

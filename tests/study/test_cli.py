@@ -34,6 +34,7 @@ def run(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def fails(run, capsys):
     def fails(line, *more):
+        capsys.readouterr()
         with pytest.raises(SystemExit, match="1"):
             run(line, *more)
         (message,) = capsys.readouterr().err.splitlines()

@@ -43,7 +43,7 @@ def write(tmp_path):
     [
         CLEAN.replace("5000.0", "5e3").replace("10000", "1e4").replace("0.04", "4E-2"),
         re.sub(r"\.0\b", "", CLEAN),
-        CLEAN.replace("0.", "."),
+        re.sub(r"\b0\.", ".", CLEAN),
         CLEAN.replace("50.0", "050").replace("0.04", "'0.04'"),
         CLEAN.upper(),
         CLEAN.replace("[1.0, 0.0", "[2.0, 0.0"),
