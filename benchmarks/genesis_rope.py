@@ -53,7 +53,7 @@ def pin():
 def episode(steps):
     scene.reset()
     start, before = time.perf_counter(), rope.get_particles_pos().clone()
-    velocity, loss = gs.tensor([[0, -0.008 / STEP, 0]], requires_grad=backward), 0
+    velocity, loss = torch.tensor([[0, -0.008 / STEP, 0]], requires_grad=backward), 0
     for _ in range(steps):
         for sphere in spheres:
             sphere.set_velocity(vel=velocity)

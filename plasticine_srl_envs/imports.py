@@ -13,6 +13,11 @@ def path_of(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
+def absolute(path: str) -> str:
+    """An import path that works from any folder, if it names a file."""
+    return os.path.abspath(path) if path.rpartition(":")[0].endswith(".py") else path
+
+
 def import_class(path: str, base: type[_T]) -> type[_T]:
     """From `package.module:Class` or `folder/file.py:Class`. The current folder is searched too."""
     module, _, name = path.rpartition(":")

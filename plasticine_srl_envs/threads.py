@@ -1,5 +1,6 @@
 """One thread count for torch, the simulator and SciPy."""
 
+import functools
 import multiprocessing
 import os
 from collections.abc import Callable, Iterable
@@ -21,8 +22,9 @@ def count() -> int:
     return torch.get_num_threads()
 
 
+@functools.cache
 def share_cores() -> None:
-    """In a worker process use one thread, since its siblings need the rest. `OMP_NUM_THREADS` overrides this."""
+    """Once, in a worker process, drop to one thread: its siblings need the rest. `OMP_NUM_THREADS` overrides this."""
     if multiprocessing.parent_process() and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)
 

@@ -82,7 +82,7 @@ class Episodes:
         with torch.no_grad():
             state = self.task.step(self.state, actions)
             losses = self._losses(state)
-        diverged = ~np.isfinite(losses).all(0) & running
+        diverged = ~np.isfinite(losses[0] + losses[-1]) & running
         if diverged.any():
             warnings.warn("The simulation diverged, so the episode is truncated.", RuntimeWarning, stacklevel=3)
             state = self.state.where(torch.as_tensor(diverged, device=self.task.device), state)
@@ -95,8 +95,8 @@ class Episodes:
         return {name: field.cpu().numpy().astype(np.float32) for name, field in fields.items()}
 
     def infos(self) -> dict[str, np.ndarray]:
-        headroom = np.maximum(self.task.target_iou - self._start[-1], 1e-12)
-        gained = ((self._now[-1] - self._start[-1]) / headroom).clip(0, 1)
+        start, now = self._start[-1], self._now[-1]
+        gained = np.minimum(np.maximum(now - start, 0) / np.maximum(self.task.target_iou - start, 1e-12), 1)
         return dict(zip(_LOSS_KEYS, self._now.copy(), strict=True)) | {"incremental_iou": gained}
 
     @functools.cached_property

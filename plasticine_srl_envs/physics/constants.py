@@ -18,3 +18,9 @@ STICKY_FLOOR = 10.0
 #: Below 0.0021 a spline weight is negative, weights cancel at a node and the simulation explodes.
 LOWEST = 0.0025
 HIGHEST = 1 - WALL_CELLS * DX
+
+# Node (x, y, z) is stored at x · X_STRIDE + y · Y_STRIDE + z. Material lies low, so y varies slowest, and the
+# strides avoid powers of two, which collide in caches.
+X_STRIDE = GRID + 4
+Y_STRIDE = X_STRIDE * (GRID + 3)
+NODES = Y_STRIDE * GRID

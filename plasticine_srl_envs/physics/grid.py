@@ -15,21 +15,20 @@ import taichi as ti
 import torch
 
 from . import particles
-from .constants import GRID
+from .constants import GRID, NODES, X_STRIDE, Y_STRIDE
 from .lanes import Value, entries, inline, lane, run, store, total, vector
 from .program import Array, Phase, Workspace, unsigned
 from .terms import Scalar, Tensor, array, floor
 
-# y varies slowest, since material lies low. The strides avoid powers of two, which collide in caches.
-_X, _Y = GRID + 4, (GRID + 4) * (GRID + 3)
-_NODES = _Y * GRID
-_STENCIL = [i * _X + j * _Y + k for i, j, k in itertools.product(range(3), repeat=3)]
+_STENCIL = [i * X_STRIDE + j * Y_STRIDE + k for i, j, k in itertools.product(range(3), repeat=3)]
+#: Zero in all four components.
+NOTHING = (0, 0, 0, 0)
 
 ARRAYS = {
-    "shared": Array("node", "part", (2, _NODES)),
-    "local": Array("node", "part", (_NODES,)),
-    "cell_seen": Array("int", "part", (_NODES,)),
-    "node_seen": Array("int", "part", (_NODES,)),
+    "shared": Array("node", "part", (2, NODES)),
+    "local": Array("node", "part", (NODES,)),
+    "cell_seen": Array("int", "part", (NODES,)),
+    "node_seen": Array("int", "part", (NODES,)),
     "listed": Array("block", "part", ("node_blocks",)),
     "listed_count": Array("int", "part", (32,)),  # Only the first is used; the rest keep parts a cache line apart.
 }
@@ -37,12 +36,12 @@ ARRAYS = {
 
 def shared(w: Workspace, turn: Value, part: Value = None) -> Value:
     """Where one of a part's shared grids starts. By default it is the workspace's own part."""
-    return (2 * (w.own_part if part is None else part) + (turn & 1)) * _NODES
+    return (2 * (w.own_part if part is None else part) + (turn & 1)) * NODES
 
 
 def _own(w: Workspace) -> Value:
     """Where the part's local grid starts."""
-    return w.own_part * _NODES
+    return w.own_part * NODES
 
 
 # ---- Particles' stencils
@@ -50,13 +49,13 @@ def _own(w: Workspace) -> Value:
 
 def _corner(x: Tensor) -> Scalar:
     """The index of the stencil's first node, as a float."""
-    return (particles.centre_node(x) - 1) @ array([_X, _Y, 1])
+    return (particles.centre_node(x) - 1) @ array([X_STRIDE, Y_STRIDE, 1])
 
 
 @inline
 def _address(start: Value, corner: Value) -> Value:
     """Whatever the particle's position, NaN included, its stencil stays inside the grid."""
-    inside = ti.min(ti.cast(ti.cast(corner, ti.i32), ti.u32), ti.u32(_NODES - 1 - _STENCIL[-1]))
+    inside = ti.min(ti.cast(ti.cast(corner, ti.i32), ti.u32), ti.u32(NODES - 1 - _STENCIL[-1]))
     return unsigned(start + ti.cast(inside, ti.i32))
 
 
@@ -69,10 +68,8 @@ def _spread(weights: Tensor, field: Tensor) -> list[Scalar]:
 
     def along(axis: int, values: Tensor) -> list[Tensor]:
         constant, step, *later = values
-        return [
-            array([constant + o * step if o >= 0 else constant - step, *later]) * w
-            for o, w in zip((-1, 0, 1), weights[axis], strict=True)
-        ]
+        three = (constant - step, constant, constant + step)
+        return [array([value, *later]) * w for value, w in zip(three, weights[axis], strict=True)]
 
     return [node[0] for plane in along(0, field) for row in along(1, plane) for node in along(2, row)]
 
@@ -97,9 +94,8 @@ def _slope(weights: Tensor, slopes: Tensor, field: Tensor, nodes: Tensor) -> lis
 
 
 def _node_values(w: Workspace, field: Value, index: Value) -> list[Value]:
-    return [
-        vector(row, w.real) if any(not isinstance(x, int) for x in row) or any(row) else 0 for row in lane(field, index)
-    ]
+    """One particle's field, as four vectors. A row that is known to be zero stays a number, and costs nothing."""
+    return [0 if row is NOTHING else vector(lane(row, index), w.real) for row in field]
 
 
 @inline
@@ -151,7 +147,7 @@ def list_nodes(w: Workspace, block: Value, x: Value) -> None:
             for dx in range(3):
                 for dy in range(3):
                     for dz in ti.static(range(3)):
-                        node = cell + dx * _X + dy * _Y + dz
+                        node = cell + dx * X_STRIDE + dy * Y_STRIDE + dz
                         if w.node_seen[node] == 0:  # noqa: SIM102
                             if w.add(w.node_seen[node], 1) == 0:
                                 place = w.add(w.listed_count[0], 1)
@@ -159,9 +155,9 @@ def list_nodes(w: Workspace, block: Value, x: Value) -> None:
 
 
 def _coordinates(index: Scalar) -> Tensor:
-    y = floor((index + 0.5) / _Y)
-    x = floor((index - y * _Y + 0.5) / _X)
-    return array([x, y, index - y * _Y - x * _X])
+    y = floor((index + 0.5) / Y_STRIDE)
+    x = floor((index - y * Y_STRIDE + 0.5) / X_STRIDE)
+    return array([x, y, index - y * Y_STRIDE - x * X_STRIDE])
 
 
 def coordinates(w: Workspace, block: Value) -> Value:
@@ -180,12 +176,12 @@ def _listed(w: Workspace, block: Value, index: Value) -> Value:
 
 def lay_out(dense: torch.Tensor) -> torch.Tensor:
     """From (64, 64, 64, k), indexed by x, y and z, to the rows that `read_table` takes."""
-    padded = torch.nn.functional.pad(dense.transpose(0, 1), (0, 0, 0, _X - GRID, 0, _Y // _X - GRID))
+    padded = torch.nn.functional.pad(dense.transpose(0, 1), (0, 0, 0, X_STRIDE - GRID, 0, Y_STRIDE // X_STRIDE - GRID))
     return padded.flatten(0, 2)
 
 
 def table(columns: int) -> Array:
-    return Array("real", None, (_NODES,), columns, "input")
+    return Array("real", None, (NODES,), columns, "input")
 
 
 @inline
@@ -213,7 +209,7 @@ def read_shared(w: Workspace, turn: Value, block: Value, first_part: Value, part
 @inline
 def collect(w: Workspace, turn: Value, block: Value) -> Value:
     """What all parts scattered to these nodes. Also clears the part's other shared grid for the next turn."""
-    write_shared(w, turn + 1, block, [0, 0, 0, 0])
+    write_shared(w, turn + 1, block, NOTHING)
     return read_shared(w, turn, block, w.first_part, w.parts)
 
 
@@ -234,7 +230,7 @@ def write_local(w: Workspace, block: Value, values: Value) -> None:
 @inline
 def _clear_nodes(w: Workspace, _: Value, block: Value) -> None:
     for turn in range(2):
-        write_shared(w, turn, block, [0, 0, 0, 0])
+        write_shared(w, turn, block, NOTHING)
     for i in range(listed_in(w, block)):
         node = _listed(w, block, i)
         w.cell_seen[node], w.node_seen[node] = 0, 0

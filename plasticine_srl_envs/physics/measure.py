@@ -12,7 +12,7 @@ from .terms import Scalar, Tensor, absolute, adjoint, array, plus, split
 from .tools import Tool
 
 #: The field that gives a particle's mass alone.
-_MASS = [[0, 0, 0, 1], *[[0] * 4] * 3]
+_MASS = [[0, 0, 0, 1], *[grid.NOTHING] * 3]
 
 
 def _summands(mass: Scalar, target: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from taichi.lang import impl
 from taichi.lang.expr import Expr
 from taichi.lang.matrix import make_matrix
 
-from .constants import GRID
+from .constants import NODES
 from .lanes import Value
 from .tools import Tool
 
@@ -90,7 +90,7 @@ class Target:
             "n": n,
             "parts": parts,
             "blocks": (n + self.lanes - 1) // self.lanes,
-            "node_blocks": GRID**3 // self.lanes,
+            "node_blocks": NODES // self.lanes,
         }
 
     def element_type(self, array: Array) -> Any:

@@ -121,11 +121,11 @@ class Simulator:
         return Measures(*_Measure.apply(self, target, state.points, state.tools))
 
     def _check(self, state: State) -> None:
-        lead = state.points.shape[:2]
+        lead = tuple(state.points.shape[:2])
         shapes = [(*lead, 3), (*lead, 3), (*lead, 3, 3), (*lead, 6), (lead[0], self._tools_size)]
-        for field, tensor, shape in zip(dataclasses.fields(state), state, shapes, strict=True):
+        for field, tensor, shape in zip(vars(state), state, shapes, strict=True):
             if tensor.shape != shape or 0 in shape:
-                raise ValueError(f"state.{field.name} has shape {tuple(tensor.shape)}, where {shape} is needed.")
+                raise ValueError(f"state.{field} has shape {tuple(tensor.shape)}, where {shape} is needed.")
 
     def run(self, program: Callable[..., Program], **inputs: Tensor) -> dict[str, Tensor]:
         runner = _runner(program, self.tools, self.dtype, self.device, self.concurrent)
@@ -146,7 +146,7 @@ class _Step(torch.autograd.Function):
         ctx.simulator = simulator
         ctx.save_for_backward(actions, *state)
         out = simulator.run(step.forward, constants=simulator.constants, actions=actions, **_named("_in", state))
-        return tuple(out[name + "_out"].view(field.shape) for name, field in zip(_FIELDS, state, strict=True))
+        return tuple(out[name + "_out"].view_as(field) for name, field in zip(_FIELDS, state, strict=True))
 
     @staticmethod
     @once_differentiable
@@ -155,7 +155,7 @@ class _Step(torch.autograd.Function):
         inputs = _named("_in", state) | _named("_out_grad", grads)
         out = ctx.simulator.run(step.backward, constants=ctx.simulator.constants, actions=actions, **inputs)
         out["tools_grad"] = out["tools_grad"].sum(1)
-        fields = (out[name + "_grad"].view(field.shape).to(field) for name, field in zip(_FIELDS, state, strict=True))
+        fields = (out[name + "_grad"].view_as(field).to(field) for name, field in zip(_FIELDS, state, strict=True))
         return None, out["actions_grad"].sum(1).to(actions), *fields
 
 

@@ -1,5 +1,6 @@
 """Arrays and clouds, taken as users have them."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,16 @@ def as_tensor(name: str, value: Any) -> torch.Tensor:
     """Finite floats from a list, an array or a tensor. A float tensor comes back as it is, gradient and all."""
     if isinstance(value, list | tuple) and value and all(isinstance(item, torch.Tensor) for item in value):
         value = torch.stack(list(value))
-    if not isinstance(value, torch.Tensor):
+    if isinstance(value, torch.Tensor):
+        tensor = value if value.is_floating_point() else value.double()
+    else:
         try:
-            array = np.asarray(value)
-            value = torch.from_numpy(array.astype(np.float64, order="C", casting="same_kind"))
+            tensor = torch.from_numpy(np.asarray(value).astype(np.float64, order="C", casting="same_kind"))
         except (TypeError, ValueError):
             raise ValueError(f"{name} must be an array of real numbers, not {value!r:.60}.") from None
-    if not value.isfinite().all():
+    if not math.isfinite(tensor.sum(dtype=torch.float64).item()):
         raise ValueError(f"{name} must be finite, but holds NaN or infinity.")
-    return value if value.is_floating_point() else value.double()
+    return tensor
 
 
 def read_array(path: Path) -> np.ndarray:

@@ -18,7 +18,8 @@ from torch import Tensor
 from ..threads import parallel_map
 
 _CELL = 64
-_REGROUPINGS = 6
+#: The directions of each regrouping.
+_TURNS = Rotation.random(6, np.random.default_rng(0)).as_matrix()
 
 
 def match(source: Tensor, target: Tensor) -> Tensor:
@@ -35,7 +36,7 @@ def _match(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     levels = max(0, round(math.log2(len(source) / _CELL)))
     rows, columns = _sort_into_cells(levels, source, target)
     _solve_cells(levels, source, rows, target, columns)
-    for turn in Rotation.random(_REGROUPINGS if levels else 0, np.random.default_rng(0)).as_matrix():
+    for turn in _TURNS if levels else ():
         (order,) = _sort_into_cells(levels, (source[rows] + target[columns]) @ turn)
         rows, columns = rows[order], columns[order]
         _solve_cells(levels, source, rows, target, columns)

@@ -14,7 +14,7 @@ from ..physics.simulator import Simulator
 from ..physics.tools import Tool
 from . import rays, volumes
 from .camera import Camera
-from .rays import MISS, triple
+from .rays import MISS, least, most, square, triple
 
 #: The depth of a pixel that shows nothing nearer.
 FAR = 10.0
@@ -24,7 +24,7 @@ _CLAY, _GHOST = (0.90, 0.27, 0.10), (0.06, 0.52, 0.42)
 _MOVABLE, _FIXED = (0.10, 0.22, 0.62), (0.52, 0.54, 0.58)
 _FLOOR, _BEYOND = (0.86, 0.85, 0.82), (0.96, 0.96, 0.96)
 #: Pixels whose colour differs by this much from a neighbour's are traced again, four times.
-_EDGE = 0.06
+_EDGE = 0.2
 
 
 class Frame(NamedTuple):
@@ -73,7 +73,8 @@ def _shade(tools: Sequence[Tool], a: Mapping[str, Any], direction: Value) -> Val
                 color, gloss = ti.Vector(_tool_color(shape)), 0.35
     if distance < MISS:
         sun = _lit(tools, a, point, normal)
-        shine = gloss * sun * ti.max(normal.dot((ti.Vector(_LIGHT) - direction).normalized()), 0.0) ** 32
+        facing = square(square(most(normal.dot((ti.Vector(_LIGHT) - direction).normalized()), 0.0)))
+        shine = gloss * sun * square(square(square(facing)))
         color = color * (0.30 + 0.14 * normal[1] + 0.10 * ti.abs(normal.dot(direction)) + 0.6 * sun) + shine
 
     ghost, _ = volumes.trace(a["ghost"], a["ghost_frame"], eye, direction, reciprocal, distance)
@@ -82,7 +83,7 @@ def _shade(tools: Sequence[Tool], a: Mapping[str, Any], direction: Value) -> Val
         color = ti.math.mix(
             color, ti.Vector(_GHOST), (0.26 + 0.45 * rim * rim) * ti.math.smoothstep(0.008, 0.025, distance - ghost)
         )
-    return ti.sqrt(ti.math.clamp(color, 0.0, 1.0)), distance
+    return ti.sqrt(least(color, 1.0)), distance
 
 
 @inline
@@ -92,7 +93,7 @@ def _on_edge(a: Mapping[str, Any], row: Value, column: Value) -> Value:
         other = ti.math.clamp(row + down, 0, a["height"] - 1) * a["width"] + ti.math.clamp(
             column + right, 0, a["width"] - 1
         )
-        contrast = ti.max(contrast, ti.abs(triple(a["draft"], 3 * other) - here).max())
+        contrast = most(contrast, ti.abs(triple(a["draft"], 3 * other) - here).sum())
     return contrast > _EDGE
 
 

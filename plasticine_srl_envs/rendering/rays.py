@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import taichi as ti
 import torch
+from taichi.lang import impl
 
 from ..physics.lanes import Value, entries, inline, run
 from ..physics.terms import Tensor, array, gradient, split
@@ -50,6 +51,21 @@ def fill_tool_rows(tools: Sequence[Tool], states: Value, rows: Value, env: Value
             rows[(env * len(tools) + t) * TOOL_ROW + i] = values[t][i]
 
 
+def least(a: Value, b: Value) -> Value:
+    """One instruction, where `ti.min` takes three to provide for NaN."""
+    return ti.select(a < b, a, b)
+
+
+def most(a: Value, b: Value) -> Value:
+    return ti.select(a > b, a, b)
+
+
+def square(x: Value) -> Value:
+    """`x ** 2` would compile to a loop."""
+    x = impl.expr_init(x)
+    return x * x
+
+
 @inline
 def triple(values: Value, start: Value) -> Value:
     return ti.Vector([values[start], values[start + 1], values[start + 2]])
@@ -69,7 +85,8 @@ def through_box(values: Value, start: Value, origin: Value, inverse_direction: V
         (triple(values, start) - origin) * inverse_direction,
         (triple(values, start + 3) - origin) * inverse_direction,
     )
-    return ti.max(ti.min(a, b).max(), 0.0), ti.max(a, b).min()
+    near, far = least(a, b), most(a, b)
+    return most(most(near[0], near[1]), most(near[2], 0.0)), least(least(far[0], far[1]), far[2])
 
 
 @inline
@@ -78,7 +95,7 @@ def inverse(direction: Value) -> Value:
 
 
 def _pose(tool: Tool, rows: Value, row: Value) -> list[Value]:
-    return [ti.lang.impl.subscript(None, rows, row * TOOL_ROW + 6 + i) for i in range(12 + len(tool.joints))]
+    return [impl.subscript(None, rows, row * TOOL_ROW + 6 + i) for i in range(12 + len(tool.joints))]
 
 
 def tool_distance(tool: Tool, rows: Value, row: Value, point: Value) -> Value:
@@ -97,7 +114,7 @@ def trace_tools(tools: Sequence[Tool], rows: Value, env: Value, origin: Value, d
         row = env * len(tools) + index
         t, leave = through_box(rows, row * TOOL_ROW, origin, reciprocal)
         steps = 0
-        while t < ti.min(leave, nearest) and steps < 96:
+        while t < least(leave, nearest) and steps < 96:
             distance = tool_distance(tool, rows, row, origin + t * direction)
             clearance = ti.min(clearance, ti.max(distance, 0.0) / ti.min(0.08 * t + 1e-4, MARGIN))
             if distance < 1e-4:

@@ -21,7 +21,7 @@ from ..physics.tools import Tool
 from ..pointcloud.chamfer import select
 from . import rays
 from .camera import Camera
-from .rays import MISS, triple
+from .rays import MISS, square, triple
 
 _RESOLUTION = 128
 
@@ -116,7 +116,7 @@ def _draw_ball(a: Mapping[str, Any], env: Value, p: Value) -> None:
         for row in range(ti.max(int(v - reach + 0.5), 0), ti.min(int(v + reach + 0.5), height)):
             for column in range(ti.max(int(u - reach + 0.5), 0), ti.min(int(u + reach + 0.5), width)):
                 pixel = (env * height + row) * width + column
-                if depth < a["nearest"][pixel] and (column + 0.5 - u) ** 2 + (row + 0.5 - v) ** 2 < reach * reach:
+                if depth < a["nearest"][pixel] and square(column + 0.5 - u) + square(row + 0.5 - v) < reach * reach:
                     a["nearest"][pixel], a["shown"][pixel] = depth, ti.cast(p, ti.i64)
 
 

@@ -15,7 +15,7 @@ from ..physics import runtime
 from ..physics.constants import DX
 from ..physics.lanes import Value, inline
 from ..physics.program import unsigned
-from .rays import MISS, through_box, triple
+from .rays import MISS, least, most, square, through_box, triple
 
 _LEVEL = 0.55
 _MOST_VOXELS_A_SIDE = 160
@@ -78,11 +78,10 @@ def _index(frame: Value, voxel: Value) -> Value:
 def _splat(field: Value, frame: Value, point: Value, amount: Value, parallel: bool) -> None:
     position = _in_voxels(frame, point)
     first = ti.cast(position + 0.5, ti.i32) - _REACH
-    bell = ti.Matrix(
-        [[ti.max(1 - (first[a] + i - position[a]) ** 2 / 6.25, 0.0) ** 3 for i in range(5)] for a in range(3)]
-    )
-    for i, j in ti.ndrange(5, 5):
-        start, row = _index(frame, first + ti.Vector([i, j, 0])), amount / 11.94 * bell[0, i] * bell[1, j]
+    bell = ti.Matrix([[most(1 - square((first[a] + i - position[a]) * 0.4), 0.0) for i in range(5)] for a in range(3)])
+    bell = bell * bell * bell * (1 / 2.286)  # Along each axis it sums to one.
+    for i, j in ti.static(ti.ndrange(5, 5)):
+        start, row = _index(frame, first + ti.Vector([i, j, 0])), amount * bell[0, i] * bell[1, j]
         for k in ti.static(range(5)):
             if ti.static(parallel):
                 field[start + k] += row * bell[2, k]
@@ -118,7 +117,7 @@ def _interpolate(values: Value, x: Value, y: Value, position: Value) -> Value:
 
 @inline
 def _sample(values: Value, frame: Value, point: Value) -> Value:
-    inside = ti.min(ti.max(point, triple(frame, 0)), triple(frame, 3))
+    inside = least(most(point, triple(frame, 0)), triple(frame, 3))
     return _interpolate(values, int(frame[7]), int(frame[8]), _in_voxels(frame, inside))
 
 
@@ -134,18 +133,18 @@ def normal(values: Value, frame: Value, point: Value) -> Value:
 def trace(values: Value, frame: Value, origin: Value, direction: Value, reciprocal: Value, limit: Value) -> Value:
     """The distance to the surface, or `MISS` if that is beyond `limit`; and the most that the ray met, 0 to 1."""
     t, leave = through_box(frame, 0, origin, reciprocal)
-    hit, most = MISS, 0.0
-    if t < ti.min(leave, limit):
+    hit, densest = MISS, 0.0
+    if t < least(leave, limit):
         voxel, x, y = frame[6], int(frame[7]), int(frame[8])
         position, length = _in_voxels(frame, origin + t * direction), (ti.min(leave, limit + voxel) - t) / voxel
         travelled, before, step = 0.0, 0.0, 1.0
         while travelled < length:
             value = _interpolate(values, x, y, position + travelled * direction)
-            most = ti.max(most, value)
+            densest = most(densest, value)
             if value > _LEVEL:
                 hit = t + voxel * (travelled - step * (value - _LEVEL) / (value - before))
                 break
             # The field rises slowly, so where it is low the surface is far. Fixed steps let the processor run ahead.
             before, step = value, 0.7 if value > 0.08 else 1.6
             travelled += step
-    return ti.select(hit < limit, hit, MISS), ti.min(most / _LEVEL, 1.0)
+    return ti.select(hit < limit, hit, MISS), least(densest * (1 / _LEVEL), 1.0)

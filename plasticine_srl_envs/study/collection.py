@@ -16,7 +16,7 @@ from ..reporting import Reporter
 from ..storage import datasets, runs
 from ..storage.datasets import Episode
 from ..tasks.names import EPISODE_STEPS
-from ..tasks.task import DENSITY_WEIGHT, SDF_WEIGHT, Task
+from ..tasks.task import GRID_WEIGHT, Task
 from .recipes import Env, Recipe, Simulation
 
 WINDOW_STEPS = 7
@@ -115,8 +115,6 @@ def _optimised(recipe: Recipe, variant: int, iterations: int, rng: np.random.Gen
 
 
 def _episode(rollout: Rollout, first_variant: Task, rng: np.random.Generator) -> Episode:
-    losses = torch.cat(
-        [DENSITY_WEIGHT * loss.density + SDF_WEIGHT * loss.sdf for loss in map(first_variant.loss, rollout.states)]
-    )
+    losses = torch.cat([GRID_WEIGHT * (loss.density + loss.sdf) for loss in map(first_variant.loss, rollout.states)])
     starts = sorted(rng.choice(EPISODE_STEPS - WINDOW_STEPS + 1, _WINDOWS_IN_EPISODE, replace=False).tolist())
     return Episode(rollout.states, torch.cat(rollout.actions), losses, starts)

@@ -1,6 +1,7 @@
 """Envs and wrappers as plain settings, which a run folder can store and rebuild."""
 
 import dataclasses
+import inspect
 import os
 import shutil
 import tempfile
@@ -84,7 +85,12 @@ class Observation:
         if self.kind == "downsample":
             return apply(DownsampleObservation, env, **subset)
         if self.kind == "class":
-            return apply(imports.import_class(self.encoder, LatentObservation), env, **subset)
+            wrapper = imports.import_class(self.encoder, LatentObservation)
+            try:
+                inspect.signature(wrapper.__init__).bind("self", "env", **subset)
+            except TypeError as error:
+                raise ValueError(f"{self.encoder} cannot be built from the command line: {error}.") from None
+            return apply(wrapper, env, **subset)
         return apply(
             LearnedObservation, env, checkpoint=self.encoder, any_task=self.any_task, network=self.network, **subset
         )
@@ -117,6 +123,10 @@ class Recipe:
         if self.observation and observation and self.observation.kind == "checkpoint":
             observation["encoder"] = "encoder.safetensors"
             Encoder.load(self.observation.encoder, self.observation.network).save(folder / observation["encoder"])
+        if observation:
+            observation |= {
+                key: imports.absolute(observation[key]) for key in ("encoder", "network") if observation[key]
+            }
         name = task.name if task.is_built_in else task_files.copy(task, folder).name
         contents = {path.name: files.digest(path.read_bytes()) for path in sorted(folder.iterdir())}
         return {"task": name, "env": env, "observation": observation, "inputs": contents}
@@ -126,12 +136,12 @@ class Recipe:
         self, folder: Path, job: str, settings: Mapping[str, Any], overwrite: bool, reads: Path | None = None
     ) -> Iterator[Path]:
         """`runs.open_run`, with the recipe and its files stored so that the folder alone can rebuild it."""
-        sources = [Path(self.task), self.env.target, self.observation and Path(self.observation.encoder), reads]
+        sources = [task_files.load(self.task).path, self.env.target, reads]
+        if self.observation and self.observation.kind == "checkpoint":
+            sources.append(Path(self.observation.encoder))
         with tempfile.TemporaryDirectory() as staging:
             stored = self._store(Path(staging))
-            with runs.open_run(
-                folder, job, stored | dict(settings), overwrite, [s for s in sources if s and s.exists()]
-            ):
+            with runs.open_run(folder, job, stored | dict(settings), overwrite, sources):
                 for path in Path(staging).iterdir():
                     files.write_bytes(folder / "inputs" / path.name, path.read_bytes())
                 yield folder

@@ -15,7 +15,8 @@ from ..physics.terms import split
 from ..pointcloud.arrays import as_tensor, check_inside
 from . import bodies, files, targets
 
-DENSITY_WEIGHT = SDF_WEIGHT = 10.0
+#: Of the density and sdf losses, against the contact loss.
+GRID_WEIGHT = 10.0
 
 
 class Loss(NamedTuple):
@@ -29,10 +30,10 @@ class Loss(NamedTuple):
 
 
 class _Reference(NamedTuple):
-    """What the loss needs of a target, with mass counted in particles."""
+    """What the loss needs of a target. `offsets` complete the simulator's sums with the nodes that it skips."""
 
     table: Tensor
-    absolute_mass: float
+    offsets: Tensor
     mass: float
     peak: float
     own_iou: float
@@ -106,11 +107,14 @@ class Task:
 
     @functools.cached_property
     def _reference(self) -> _Reference:
-        mass = self.target.mass / self.particle_mass
-        table = self.simulator.target(torch.from_numpy(mass), torch.from_numpy(self.target.distance))
+        mass = self.target.mass
+        table = self.simulator.target(
+            torch.from_numpy(mass / self.particle_mass), torch.from_numpy(self.target.distance)
+        )
+        offsets = torch.tensor([np.abs(mass).sum(), 0, 0], dtype=torch.float64, device=self.device)
         total, peak = float(mass.sum()), float(mass.max())
         overlap = float(np.square(mass / peak).sum())
-        return _Reference(table, float(np.abs(mass).sum()), total, peak, overlap / (2 * total / peak - overlap))
+        return _Reference(table, offsets, total, peak, overlap / (2 * total / peak - overlap))
 
     @property
     def target_iou(self) -> float:
@@ -160,8 +164,7 @@ class Task:
         """With the task's own form of the contact loss, unless another is named."""
         reference = self._reference
         sums, peak, distances = self.simulator.measure(state, reference.table)
-        density = (sums[:, 0] + reference.absolute_mass) * self.particle_mass
-        sdf = sums[:, 1] * self.particle_mass
+        density, sdf, overlap = torch.add(reference.offsets, sums, alpha=self.particle_mass).unbind(1)
         if (contact_loss or self.contact_loss) == "hard":
             reach = distances.amin(-1).relu()
         else:
@@ -169,9 +172,10 @@ class Task:
             weights = 1 / (1 + 1e4 * gaps.square())
             reach = (weights * gaps).sum(-1) / weights.sum(-1)
         contact = reach.square().sum(-1).double()
-        overlap = sums[:, 2].detach() / (peak * reference.peak)
-        iou = overlap / (state.points.shape[1] / peak + reference.mass / reference.peak - overlap)
-        return Loss(DENSITY_WEIGHT * density + SDF_WEIGHT * sdf + contact, density, sdf, contact, iou)
+        # Σ ab / (Σ a + Σ b − Σ ab), multiplied through by both peaks.
+        overlap = overlap.detach()
+        iou = overlap / (peak * reference.mass + state.points.shape[1] * reference.peak - overlap)
+        return Loss(torch.add(contact, density + sdf, alpha=GRID_WEIGHT), density, sdf, contact, iou)
 
 
 def _batched(name: str, value: Tensor, batch: int, shape: tuple[int, ...]) -> Tensor:
