@@ -21,6 +21,7 @@ from .tasks.names import TASKS
 Task = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="TASK", help=f"{', '.join(TASKS)}, or a task file.")]
 Data = Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="DATA", help="A folder from `plasticine collect`.")]
 Out = Annotated[Path, tyro.conf.arg(help="The run's folder. The same command again resumes it.")]
+Episodes = Annotated[int, tyro.conf.arg(help="How many to train for, of 50 steps each.")]
 Overwrite = Annotated[bool, tyro.conf.FlagCreatePairsOff, tyro.conf.arg(help="Replace earlier results.")]
 
 
@@ -33,7 +34,9 @@ def collect(
 ) -> None:
     """Simulate a dataset for training encoders, from random and optimised actions."""
     collection.collect(task, out, settings, simulation, overwrite)
-    print(f"The dataset is in {out}. Next: plasticine train {out} --out ENCODER")
+    counts = ", ".join(f"{count} {split}" for split, count in (runs.results(out) or {}).items())
+    print(f"The dataset is in {out}, with {counts} windows.")
+    print(f"Next: plasticine train {out} --out FOLDER")
 
 
 def train(
@@ -64,6 +67,7 @@ def evaluate(
     """Measure an encoder: rollout Chamfer distance and reward prediction error."""
     r = evaluation.evaluate(data, observation, out, settings, overwrite)
     chamfer = "none" if r["rollout_chamfer"] is None else f"{r['rollout_chamfer']:.4f}"
+    print(f"Encoder          {observation.encoder}")
     print(f"Rollout Chamfer  {chamfer}  (resampling level {r['resampling_level']:.4f})")
     print(f"Test windows     {r['windows']}  ({r['diverged_windows']} diverged and are left out)")
     print(f"Reward MSE       {r['reward_mse']:.4f}  (the reward's variance is {r['reward_variance']:.4f})")
@@ -81,7 +85,7 @@ def _report(results: Mapping[str, Any], out: Path) -> None:
 def mbpo(
     task: Task,
     out: Out,
-    episodes: int = 200,
+    episodes: Episodes = 200,
     envs: int = 1,
     learning_rate: float = 2e-3,
     require_gradient: bool = True,
@@ -103,7 +107,7 @@ def mbpo(
 def td3(
     task: Task,
     out: Out,
-    episodes: int = 1000,
+    episodes: Episodes = 1000,
     envs: int = 1,
     learning_rate: float = 3e-4,
     random_steps: int = 2500,
@@ -125,7 +129,7 @@ def td3(
 def optimize(
     task: Task,
     out: Out,
-    episodes: int = 200,
+    episodes: Episodes = 200,
     learning_rate: float = 0.04,
     guide: Literal["soft", "hard"] = "soft",
     seed: int = 0,
@@ -221,7 +225,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             prog="plasticine",
             description="Soft-body manipulation on a differentiable simulator. Start with `plasticine demo`.",
             args=(sys.argv[1:] if arguments is None else arguments) or ["--help"],
-            config=(tyro.conf.OmitArgPrefixes,),
+            config=(tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone),
         )
     except KeyboardInterrupt:
         print("Stopped. The same command again resumes from the last save.", file=sys.stderr)

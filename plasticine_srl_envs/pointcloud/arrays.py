@@ -40,22 +40,28 @@ def read_array(path: Path) -> np.ndarray:
 
 
 def _read_text(path: Path) -> np.ndarray:
-    """Three numbers a line, between commas, semicolons or spaces. A header may name the columns x, y and z."""
+    """Three numbers a line, or as many fields as a header names, with x, y and z among them."""
     rows: list[list[float]] = []
     columns = ["x", "y", "z"]
-    for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1):
-        content = line.partition("#")[0].replace('"', "").lower().strip().rstrip(",; \t")
-        fields = re.split(r"\s*[,;]\s*|\s+", content)
-        if not rows and sorted(fields) == ["x", "y", "z"]:
-            columns = fields
-        elif content:
+    for number, line in enumerate(path.read_text(encoding="utf-8-sig").lower().splitlines(), 1):
+        # A comment's "#" has a space after it, which tells it from a spreadsheet's "#REF!".
+        content, _, comment = f"{line} ".partition("# ")
+        if not rows and {"x", "y", "z"} <= set(names := _fields(content if content.strip() else comment)):
+            columns = names if content.strip() or len(names) == 3 else columns
+        elif fields := _fields(content):
             try:
-                x, y, z = map(float, fields)
-            except ValueError:
+                row = dict(zip(columns[: len(fields)], fields, strict=True))
+                rows.append([float(row[axis]) for axis in "xyz"])
+            except (ValueError, KeyError):
                 raise ValueError(f"line {number} is {line!r:.60}; write x, y and z, with decimal points.") from None
-            rows.append([x, y, z])
             limits.count("the number of points", len(rows), limits.CLOUD_POINTS)
-    return np.array(rows).reshape(-1, 3)[:, np.argsort(columns)]
+    return np.array(rows).reshape(-1, 3)
+
+
+def _fields(line: str) -> list[str]:
+    line = line.replace('"', "").strip().rstrip(",; \t")
+    separator = next((mark for mark in ";\t," if mark in line), None)
+    return [field.strip() for field in line.split(separator)]
 
 
 def check_cloud(name: str, points: np.ndarray) -> np.ndarray:

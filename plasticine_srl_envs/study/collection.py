@@ -32,7 +32,7 @@ class Collection:
     """What to collect."""
 
     windows: int = 6000
-    """Stretches of 7 steps; rounded up to a multiple of 50, and at least 150."""
+    """Stretches of 7 steps, rounded up to a multiple of 50 and to at least 150. The default takes 6 GB of disk."""
     iterations: int = 20
     """Of each trajectory optimisation, five of which are kept."""
     seed: int = 0

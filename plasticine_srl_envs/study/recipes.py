@@ -26,6 +26,7 @@ class Simulation:
     """The simulation's settings."""
 
     n_particles: int = 8192
+    """Fewer are faster; 1000 is enough to try things out."""
     particle_mass: float | None = None
     """Scales the reward. Default: the material weighs what it does in PlasticineLab."""
     softness: float = 666.0
@@ -39,9 +40,11 @@ class Env(Simulation):
     """The env's settings."""
 
     variant: int = 1
+    """Which of the task's goals; the built-in tasks have 1 to 5."""
     target: Path | None = None
     """In place of the task's own: a 64x64x64 grid (.npy) or a cloud (.npy, .csv, .xyz)."""
     contact_loss: Literal["hard", "soft"] = "hard"
+    """In the reward: each tool's distance to its nearest particle, or a smooth mean."""
     dtype: Literal["float32", "float64"] = "float32"
 
 

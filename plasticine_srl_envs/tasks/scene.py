@@ -18,8 +18,8 @@ from ..rendering.camera import Camera
 from . import bodies as body_shapes
 from .bodies import Body, Model, Vector, beside_task_file
 
-#: A pressure wave may cross this much of a cell in a substep. PlasticineLab's material crosses 0.48.
-COURANT_LIMIT = 0.55
+#: The most E / (1 − 2ν). A lone particle is the first to go unstable, at (DX / DT)².
+STIFFEST = 0.7 * (DX / DT) ** 2
 SOFTEST = 500.0
 #: The series in `physics.material` are exact up to this elastic strain.
 YIELD_STRAIN_LIMIT = 0.3
@@ -70,13 +70,13 @@ _Bodies = Annotated[dict[str, Annotated[SerializeAsAny[Body], _by_shape(body_sha
 
 class Material(_Section):
     youngs_modulus: Annotated[float, Field(ge=SOFTEST)] = 5000.0
-    poisson_ratio: Annotated[float, Field(ge=0, lt=0.5)] = 0.2
+    poisson_ratio: Annotated[float, Field(ge=0, le=0.48)] = 0.2
     yield_stress: Annotated[float, Field(gt=0)] = 50.0
 
     @model_validator(mode="after")
     def _within_reach(self) -> "Material":
         nu = self.poisson_ratio
-        stiffest = (COURANT_LIMIT * DX / DT) ** 2 * (1 + nu) * (1 - 2 * nu) / (1 - nu)
+        stiffest = STIFFEST * (1 - 2 * nu)
         if self.youngs_modulus > stiffest:
             raise ValueError(
                 f"youngs_modulus {self.youngs_modulus:g} is too stiff for the time step; "

@@ -9,8 +9,6 @@ from plasticine_srl_envs.physics import material, on_tensors, tools
 from plasticine_srl_envs.physics.simulator import Simulator, State
 from plasticine_srl_envs.tasks import scene
 
-STIFFEST = (scene.COURANT_LIMIT / 64 / 1e-4) ** 2
-
 
 @pytest.mark.parametrize(("floor_friction", "softness"), [(0.3, 666), (100, 0)])
 def test_a_step_agrees_with_the_textbook(floor_friction, softness):
@@ -46,7 +44,7 @@ def test_a_step_agrees_with_the_textbook(floor_friction, softness):
         assert (own[0] - wanted).norm() < 1e-7 * wanted.norm()
 
 
-@pytest.mark.parametrize("youngs_modulus", [scene.SOFTEST, STIFFEST])
+@pytest.mark.parametrize("youngs_modulus", [scene.SOFTEST, scene.STIFFEST])
 @pytest.mark.parametrize("yield_strain", [0.001, scene.YIELD_STRAIN_LIMIT])
 def test_the_material_agrees_with_an_svd_for_all_that_a_task_file_may_name(youngs_modulus, yield_strain):
     rng, mu, lam = np.random.default_rng(0), youngs_modulus / 2, youngs_modulus / 3

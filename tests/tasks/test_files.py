@@ -3,12 +3,12 @@ import re
 import numpy as np
 import pytest
 import torch
-from support import advance, make
+from support import ROOT, advance, make
 
 from plasticine_srl_envs.physics.terms import absolute
 from plasticine_srl_envs.physics.tools import Size, Tool
 from plasticine_srl_envs.pointcloud.arrays import read_array
-from plasticine_srl_envs.tasks import files
+from plasticine_srl_envs.tasks import files, scene
 from plasticine_srl_envs.tasks.task import Task
 
 CLEAN = """\
@@ -113,6 +113,8 @@ def test_oversized_files_are_refused(write, tmp_path):
     "text",
     [
         "0.1 0.2 0.3\n0.4 0.5 0.6",
+        "# z y x\n0.3\t0.2\t0.1\n0.6\t0.5\t0.4 # last",
+        "id,x,y,z,remarks\n1,0.1,0.2,0.3,first point\n2,0.4,0.5,0.6,\n",
         "\ufeffX,Y,Z\r\n0.1,0.2,0.3\r\n\r\n,,\r\n4e-1, .5, 0.6,\r\n",
         '# scan\n"z";"x";"y"\n0.3;0.1;0.2\n0.6;0.4;0.5\n',
     ],
@@ -121,7 +123,7 @@ def test_a_text_cloud_as_people_save_it(write, text):
     assert read_array(write(text, "cloud.CSV")).tolist() == [[0.1, 0.2, 0.3], [0.4, 0.5, 0.6]]
 
 
-@pytest.mark.parametrize("line", ["0,1;0,2;0,3", "0.1,,0.3", "0.1 0.2", "0.1,0.2,0.3,255"])
+@pytest.mark.parametrize("line", ["0,1;0,2;0,3", "0.1,,0.3", "0.1 0.2", "#REF!,0.2,0.3", "0.1,0.2,0.3,255"])
 def test_an_ambiguous_line_of_a_cloud_is_named(write, line):
     with pytest.raises(ValueError, match=r"cloud\.csv cannot be read: line 2"):
         read_array(write(f"0.1,0.2,0.3\n{line}\n", "cloud.csv"))
@@ -162,3 +164,11 @@ def test_a_new_tool_shape_is_one_small_class(write):
     task = env.unwrapped.task
     pressed, left = (advance(task, torch.tensor([[[0.0, down, 0]]] * 8)).points for down in (-1, 0))
     assert (pressed - left).norm(dim=-1).max() > 0.02
+
+
+@pytest.mark.parametrize("poisson_ratio", [0, 0.2, 0.48])
+def test_the_stiffest_material_allowed_is_stable_even_as_lone_particles(write, poisson_ratio):
+    stiffest = f"youngs_modulus: {int(scene.STIFFEST * (1 - 2 * poisson_ratio))}, poisson_ratio: {poisson_ratio},"
+    text = (ROOT / "assets" / "tasks" / "rope.yaml").read_text().replace("material: {", "material: {" + stiffest + " ")
+    task = Task(write(text), n_particles=30, device="cpu")
+    assert advance(task, torch.tensor([[[0.4, -0.2, -1, -1, 0, -1]]] * 40)).velocities.abs().max() < 20
