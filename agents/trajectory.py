@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from plasticine_srl_envs import limits
+from plasticine_srl_envs.pointcloud.arrays import as_tensor
 
 from .base import Agent, step_counts
 from .rollout import Rollout, descend, descent_settings, roll_out
@@ -24,7 +25,8 @@ class TrajectoryOptimizer(Agent):
     Args:
         learning_rate: at the start. It halves after `half_life` episodes, and goes on falling as 1 / episodes.
         guide: the contact loss that gradients follow. `returns` are always the env's own.
-        spread: of the random first actions.
+        spread: of the random noise on the first actions.
+        actions: to start from (steps, action), in place of zero.
     """
 
     kind = "trajectory"
@@ -38,6 +40,7 @@ class TrajectoryOptimizer(Agent):
         half_life: float = 60.0,
         guide: Literal["soft", "hard"] = "soft",
         spread: float = 0.01,
+        actions: Any = None,
     ) -> None:
         super().__init__(env, seed)
         if len(self.chains) > 1:
@@ -46,6 +49,10 @@ class TrajectoryOptimizer(Agent):
         self.settings["spread"] = limits.number("spread", spread, positive=False)
         self._chain = chain = dataclasses.replace(self.chains[0], batch=1)
         first = np.random.default_rng(self.seed).uniform(-spread, spread, (chain.horizon, chain.task.action_size))
+        if actions is not None:
+            if (actions := as_tensor("actions", actions)).shape != first.shape:
+                raise ValueError(f"actions must have shape {first.shape}, not {tuple(actions.shape)}.")
+            first = (first + actions.detach().cpu().numpy()).clip(-1, 1)
         self.model = nn.ParameterDict({"plan": torch.tensor(first), "best": torch.tensor(first)})
         self.model["best"].requires_grad_(False)
         self.optimizers = [torch.optim.Adam([self.model["plan"]], betas=(0.9, 0.99))]
