@@ -45,10 +45,13 @@ class Agent:
             )
         return space.shape[0]
 
-    def learn(self: _A, episodes: int = 200) -> _A:
-        """Train for this many more episodes."""
+    def _require_env(self) -> None:
         if not self.chains:
             raise ValueError("This model was loaded without an env, so it can only predict; pass one to load.")
+
+    def learn(self: _A, episodes: int = 200) -> _A:
+        """Train for this many more episodes."""
+        self._require_env()
         for _ in range(limits.count("episodes", episodes, least=0)):
             self.returns.append(self._episode())
         return self
@@ -75,6 +78,7 @@ class Agent:
             tensors.restore_optimizer(optimizer, saved)
 
     def _header(self) -> dict[str, Any]:
+        self._require_env()
         spec = getattr(self.env, "spec", None)
         env = spec and {
             "id": spec.id,

@@ -104,10 +104,11 @@ class MBPO(Agent):
         start = chain.task.reset(len(shifts))
         for wrapper in chain.wrappers:
             wrapper.seed_noise(self.seed)
-        seen = chain.observe(start.replace(points=(start.points + shifts[:, None].to(start.points)).clamp(0, 1)))
+        wave = 1 + 0.7 * (8 * start.points.sum(-1, keepdim=True)).sin()  # It bends too, for a latent of shape alone.
+        seen = chain.observe(start.replace(points=(start.points + wave * shifts[:, None].to(wave)).clamp(0, 1)))
         change = (seen[1:] - seen[0]).norm(dim=1).mean()
         self.model.center.copy_(seen[0])
-        self.model.scale.fill_(_LATENT_GAIN / change if change > 1e-6 else 0)
+        self.model.scale.fill_(_LATENT_GAIN / change if change > 1e-6 else _LATENT_GAIN)
         self.model.scale[-chain.task.tools_size :] = _TOOL_GAIN / _TYPICAL_MOVE
 
     def _episode(self) -> float:

@@ -73,6 +73,11 @@ def test_a_vector_env_averages_the_gradient():
     assert both[-1] != pytest.approx(single[-1], abs=1e-3)
 
 
+def test_a_latent_of_shape_alone_reaches_the_policy():
+    env = type("Spread", (LatentObservation,), {"encode": staticmethod(lambda points: points.std(1))})(make())
+    assert 1 < MBPO(env).model.scale[0] < 100
+
+
 class Scaled(Moments):
     def observation(self, observation):
         return 2 * super().observation(observation)
