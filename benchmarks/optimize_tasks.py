@@ -44,7 +44,9 @@ def with_restarts(name, target):
     coarse, rng = make(name, target, COARSE_PARTICLES), np.random.default_rng(0)
     plans = rng.uniform(-1, 1, (100, 2, coarse.action_space.shape[0])).repeat(25, 1) * rng.random((100, 1, 1))
     (chain,) = unwrap(coarse)
-    scores = [roll_out(chain, lambda step, _, plan=plan: torch.tensor(plan[step, None])).returns.item() for plan in plans]
+    scores = [
+        roll_out(chain, lambda step, _, plan=plan: torch.tensor(plan[step, None])).returns.item() for plan in plans
+    ]
     starts = [{"learning_rate": 0.04}, {"learning_rate": 0.1}]
     starts += [{"learning_rate": 0.1, "actions": plans[index]} for index in np.argsort(scores)[2 - STARTS :]]
     runs = [TrajectoryOptimizer(coarse, seed=0, **start).learn(COARSE_EPISODES) for start in starts]
@@ -74,6 +76,8 @@ if __name__ == "__main__":
         returns = result(plain, name, "plasticinelab", grids)["returns"]
         published.append((name, f"{max(returns):.0f}", f"{np.mean(returns[-10:]):.0f}", PUBLISHED[name]))
     if names is TASKS:
-        publish("agents.md", "published", table(["Task", "Best return", "Mean of the last ten", "Published"], published))
+        publish(
+            "agents.md", "published", table(["Task", "Best return", "Mean of the last ten", "Published"], published)
+        )
         header = ["Task", "Return, our target", "IoU", "Return, their target", "IoU", "Their best RL IoU"]
         publish("agents.md", "optimize", table(header, rows))

@@ -16,7 +16,7 @@ class Reporter:
         self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=done + 1 if done else None)
         self._bar = progress.Progress(
             progress.TextColumn("{task.description:<12}", markup=False),
-            progress.BarColumn(20),
+            progress.BarColumn(12),
             progress.MofNCompleteColumn(),
             progress.TimeRemainingColumn(elapsed_when_finished=True),
             progress.TextColumn("{task.fields[values]}", markup=False),
@@ -41,5 +41,5 @@ class Reporter:
         for name, value in values.items():
             self._writer.add_scalar(name, value, self._done)
         self._shown |= values
-        text = "  ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in self._shown.items())
+        text = "  ".join(f"{name} {value:.4g}" for name, value in self._shown.items() if value)
         self._bar.update(self._task, completed=self._done, values=text)

@@ -1,5 +1,6 @@
 """One thread count for torch, the simulator and SciPy."""
 
+import ctypes
 import functools
 import multiprocessing
 import os
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 _T = TypeVar("_T")
+_PAUSE_OPENMP = getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None)
 
 
 def cores() -> int:
@@ -29,8 +31,15 @@ def share_cores() -> None:
         torch.set_num_threads(1)
 
 
+def rest_torch() -> None:
+    """Torch's OpenMP threads spin for milliseconds after an operation. Stop them, when others need the cores."""
+    if _PAUSE_OPENMP:
+        _PAUSE_OPENMP(1)  # omp_pause_soft: they come back by themselves.
+
+
 def parallel_map(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[_T]:
     """For functions that release the interpreter's lock. The threads end with the call, so none meets a fork."""
+    rest_torch()
     with ThreadPoolExecutor(count()) as pool:
         return list(pool.map(function, *arguments))
 

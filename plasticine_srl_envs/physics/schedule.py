@@ -180,6 +180,8 @@ class Runner:
                 self._launch_each_phase(shared, inputs | outputs)
             else:
                 shared["tickets"].zero_()
+                if shared["workers"] > 1:
+                    threads.rest_torch()
                 # Only for a program that cannot be split is a second compilation worth the time it saves.
                 alone = shared["workers"] == 1 and not self._program.divisible
                 self._kernels[alone].launch(self._device, shared, inputs | outputs)

@@ -156,7 +156,7 @@ class Trainer:
                 reporter.advance(loss=self.update())
                 if self.step % self.steps_per_epoch == 0:
                     losses.append(self.validate())
-                    reporter.log(validation_loss=losses[-1], dropped=self.method.dropped)
+                    reporter.log(validation=losses[-1], dropped=self.method.dropped)
                     if losses[-1] == min(filter(math.isfinite, losses[1:]), default=None):
                         self._save_checkpoint(checkpoint)
                 progress.save_if_due(self._state)

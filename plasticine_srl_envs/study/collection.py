@@ -87,7 +87,7 @@ def collect(
                     rollouts = _optimised(recipe, variant, settings.iterations, rng)
                 sound = [rollout for rollout in rollouts if len(rollout.actions) == EPISODE_STEPS]
                 datasets.write_group(folder, index, [_episode(rollout, first, rng) for rollout in sound])
-                reporter.advance(best_return=max(rollout.returns.item() for rollout in rollouts))
+                reporter.advance(**{"return": max(rollout.returns.item() for rollout in rollouts)})
         dataset = datasets.Dataset(folder)
         runs.Progress(folder).finish({split: len(dataset.windows(split)) for split in datasets.SPLITS})
     return folder
