@@ -56,6 +56,11 @@ def step_times(env, task=None, episodes=5, steps=50):
     return 1e3 * np.median(times[1:], 0) / (envs or 1)
 
 
+def in_turns(envs, rounds):
+    """Each env's mean step. They take turns, so that a drift in the machine's speed does not favour one."""
+    return np.median([[step_times(env, episodes=1) for env in envs] for _ in range(rounds)], 0).mean(1)
+
+
 def with_gradient(task):
     actions, state, loss = torch.tensor(working_actions(task)[:, None], requires_grad=True), task.reset(), 0
     for action in actions:
@@ -120,19 +125,21 @@ def scaling(timed, _):
         [(1000, 0), (3000, 0), (10_000, 0), (30_000, 0), (100_000, 0), (10_000, 3), (10_000, 16), (10_000, 64)],
         [],
     )
+    small, large = in_turns([make(n=1000), make()], 25)
+    ratio = f"\n\nA step at 1,000 particles costs {small / large:.3f} of one at 10,000."
     for n, envs in sizes:
-        ms = step_times(make(n=n, envs=envs), episodes=max(1, min(15, 100_000 // n // max(envs, 1)))).mean()
+        ms = {(1000, 0): small, (10_000, 0): large}.get((n, envs))
+        ms = ms or step_times(make(n=n, envs=envs), episodes=max(1, 50_000 // n // max(envs, 1))).mean()
         memory = peak_megabytes(f"step_times(make(n={n}, envs={envs}), episodes=1, steps=3)")
         rows.append((f"{n:,}", envs or 1, timed(ms), f"{ms / n * 1e6:.0f} ns", f"{memory:.0f} MB"))
-    return table(["Particles", "Envs", "Step, per env", "Per particle", "Peak memory of the process"], rows)
+    return table(["Particles", "Envs", "Step, per env", "Per particle", "Peak memory of the process"], rows) + ratio
 
 
 def tasks(timed, _):
-    rows, rope = [], None
-    for name in TASKS:
-        env = make(name, 8192, render_mode="rgb_array")
-        ms = step_times(env).mean()
-        rope, camera = rope or ms, CameraObservation(env)
+    rows, envs = [], [make(name, 8192, render_mode="rgb_array") for name in TASKS]
+    times = in_turns(envs, 5)
+    for name, env, ms in zip(TASKS, envs, times, strict=True):
+        rope, camera = times[0], CameraObservation(env)
         env.reset()
         observation = [env.step(action)[0] for action in working_actions(env.unwrapped.task)[:25]][-1]
         cloud = milliseconds(functools.partial(camera.observation, observation))

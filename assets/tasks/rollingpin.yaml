@@ -13,7 +13,7 @@ tools:
     position: [0.5, 0.123, 0.5]
     quaternion: [0.707, 0.707, 0, 0]
     action_scale: [0.6666666666666666, 0.06666666666666667, 0.001]
-camera: {look_at: [0.5, 0.08, 0.5], azimuth: 25, elevation: 42, distance: 0.95}
+camera: {look_at: [0.5, 0.08, 0.5], azimuth: 25, elevation: 42, distance: 1.2}
 variants:
   - target:
       actions:

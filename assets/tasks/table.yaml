@@ -11,7 +11,7 @@ bodies:
   top: {shape: box, size: [0.2, 0.05, 0.2], center: [0.5, 0.18, 0.5], share: 1}
 tools:
   finger: {shape: sphere, radius: 0.04, position: [0.5, 0.06, 0.5], action_scale: [0.03, 0, 0.03]}
-camera: {look_at: [0.5, 0.09, 0.5], azimuth: 20, elevation: 18, distance: 0.85}
+camera: {look_at: [0.5, 0.09, 0.5], azimuth: 20, elevation: 18, distance: 1.05}
 variants:
   - target:
       actions:

@@ -45,14 +45,22 @@ def run(equation: Callable[..., Any], *arguments: Value) -> Value:
     width = max((kind.shape() or [0])[0] for kind in types)
     real = types[0].element_type()
 
+    builder, no_source = impl.get_runtime().compiling_callable.ast_builder(), core.DebugInfo("")
+
+    def name(value: Expr) -> Expr:
+        """A variable, as `impl.expr_init` makes, without a copy of the source line for each of thousands."""
+        return Expr(builder.expr_var(value.ptr, no_source))
+
     def spread(value: Expr) -> Expr:
-        value = impl.expr_init(value)
-        return value if value.is_tensor() or not width else impl.expr_init(make_matrix([value] * width, real))
+        value = name(value)
+        if value.is_tensor() or not width:
+            return value
+        return name(Expr(builder.make_matrix_expr([width], real, [value.ptr] * width, no_source)))
 
     def instruction(build: Callable[..., Any]) -> Callable[..., Expr]:
-        return lambda *operands: impl.expr_init(Expr(build(*(operand.ptr for operand in operands))))
+        return lambda *operands: name(Expr(build(*(operand.ptr for operand in operands))))
 
-    operations = {name: instruction(build) for name, build in _INSTRUCTIONS.items()}
+    operations = {operation: instruction(build) for operation, build in _INSTRUCTIONS.items()}
     operations |= {"input": spread, "constant": lambda number: spread(Expr(number, dtype=real))}
     return terms.evaluate(equation, arguments, operations)
 

@@ -77,8 +77,8 @@ def _shade(tools: Sequence[Tool], a: Mapping[str, Any], direction: Value) -> Val
         shine = gloss * sun * square(square(square(facing)))
         color = color * (0.30 + 0.14 * normal[1] + 0.10 * ti.abs(normal.dot(direction)) + 0.6 * sun) + shine
 
-    ghost, _ = volumes.trace(a["ghost"], a["ghost_frame"], eye, direction, reciprocal, distance)
-    if ghost < distance - 0.008:  # It fades out where the material has reached it.
+    ghost, _ = volumes.trace(a["ghost"], a["ghost_frame"], eye, direction, reciprocal, distance - 0.008)
+    if ghost < MISS:  # It fades out where the material has reached it.
         rim = 1 - ti.abs(volumes.normal(a["ghost"], a["ghost_frame"], eye + ghost * direction).dot(direction))
         color = ti.math.mix(
             color, ti.Vector(_GHOST), (0.26 + 0.45 * rim * rim) * ti.math.smoothstep(0.008, 0.025, distance - ghost)

@@ -145,6 +145,6 @@ def trace(values: Value, frame: Value, origin: Value, direction: Value, reciproc
                 hit = t + voxel * (travelled - step * (value - _LEVEL) / (value - before))
                 break
             # The field rises slowly, so where it is low the surface is far. Fixed steps let the processor run ahead.
-            before, step = value, 0.7 if value > 0.08 else 1.6
+            before, step = value, 0.8 if value > 0.08 else (1.6 if value > 0 else 2.2)
             travelled += step
     return ti.select(hit < limit, hit, MISS), least(densest * (1 / _LEVEL), 1.0)
