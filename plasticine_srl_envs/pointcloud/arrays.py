@@ -1,7 +1,6 @@
 """Arrays and clouds, taken as users have them."""
 
 import math
-import re
 from pathlib import Path
 from typing import Any
 
