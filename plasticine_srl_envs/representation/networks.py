@@ -177,8 +177,8 @@ class ImageEncoder(nn.Module):
         widths = itertools.pairwise((cameras, 16, 32, 64, 64, 64))
         self.features = nn.Sequential(*(m for pair in widths for m in (nn.Conv2d(*pair, 3, 2, 1), nn.ReLU())))
         self.out = nn.Linear(64 * -(-height // 32) * -(-width // 32), latent_size)
-        for layer in list(self.features)[::2]:
-            nn.init.kaiming_normal_(layer.weight)  # With torch's default the image fades away over five layers.
+        for weight in (parameter for parameter in self.features.parameters() if parameter.ndim > 1):
+            nn.init.kaiming_normal_(weight)  # With torch's default the image fades away over five layers.
 
     def forward(self, images: Tensor) -> Tensor:
         return self.out(self.features(images).flatten(1))
