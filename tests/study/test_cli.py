@@ -55,7 +55,7 @@ def task_file(folder):
 def test_the_demo_runs_on_a_task_file_and_its_runs_play_from_their_folders_alone(run, fails, tmp_path):
     source = task_file(tmp_path)
     printed = dict(
-        re.findall(r"(MBPO|TD3|Random) +(\S+)", run("demo --length 0.03 --n-particles 64 --out demo", source))
+        re.findall(r"(MBPO|TD3|Random) +(\S+)", run("demo --length 0.05 --n-particles 64 --out demo", source))
     )
     assert imageio.imread("demo/mbpo/episode.gif").shape[1:] == (48, 48, 3)
     assert imageio.imread("demo/curve.png").std() > 5
