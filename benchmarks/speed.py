@@ -92,11 +92,11 @@ def simulator(timed, genesis):
 
     forward, backward = (peer(mode) if genesis else None for mode in ("forward", "backward"))
     rope, chopsticks = make(), make("Chopsticks")
-    single, task = step_times(rope), rope.unwrapped.task
+    single, task = step_times(rope, episodes=30), rope.unwrapped.task
     rows = [
         ("`env.step`, with reward and observation", single.mean(), 0.05, forward),
         ("The same, in the last ten steps", single[-10:].mean(), 0.065, None),
-        ("The same, Chopsticks", step_times(chopsticks).mean(), 0.065, None),
+        ("The same, Chopsticks", step_times(chopsticks, episodes=30).mean(), 0.065, None),
         ("`make_vec` of 8, per env", step_times(make(envs=8), episodes=2).mean(), 0.035, None),
         ("`SB3VecEnv` of 8, per env", step_times(SB3VecEnv(make(envs=8)), task, 2).mean(), 0.035, None),
         ("Step, loss and backward, per step", milliseconds(lambda: with_gradient(task), 3) / 50, 0.2, backward),
