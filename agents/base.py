@@ -14,6 +14,7 @@ from plasticine_srl_envs.storage import tensors
 
 from .chain import unwrap
 
+EPISODES = 200
 _A = TypeVar("_A", bound="Agent")
 
 
@@ -49,7 +50,7 @@ class Agent:
         if not self.chains:
             raise ValueError("This model was loaded without an env, so it can only predict; pass one to load.")
 
-    def learn(self: _A, episodes: int = 200) -> _A:
+    def learn(self: _A, episodes: int = EPISODES) -> _A:
         """Train for this many more episodes."""
         self._require_env()
         for _ in range(limits.count("episodes", episodes, least=0)):

@@ -20,12 +20,16 @@ from plasticine_srl_envs.wrappers import LatentObservation
 
 from .base import Agent, step_counts
 from .chain import Chain
-from .rollout import descend, descent_settings, roll_out
+from .rollout import GUIDE_SOFTNESS, descend, descent_settings, roll_out
 
+LEARNING_RATE = 1.5e-3
 _TYPICAL_MOVE = 0.1
-# How much the policy's inputs change over a typical move of the material, of a tool, and over an episode.
+# How much the policy's inputs change over a typical move of the material, of a tool, and from a knot to the next.
 # Feedback starts weak because strong feedback gives wild gradients.
 _LATENT_GAIN, _TOOL_GAIN, _CLOCK_GAIN = 0.3, 0.15, 20.0
+#: The steps that remain are coded by interpolating between this many inputs. From one number alone a network
+#: is slow to learn that an episode has phases, such as gripping and then lifting, and settles for one motion.
+_KNOTS = 25
 
 
 class Policy(nn.Module):
@@ -37,7 +41,7 @@ class Policy(nn.Module):
     def __init__(self, observation_size: int, action_size: int, horizon: int) -> None:
         super().__init__()
         self.sizes = [observation_size, action_size, horizon]
-        self.network = head(2 * observation_size + 1, action_size)
+        self.network = head(2 * observation_size + _KNOTS, action_size)
         self.register_buffer("center", torch.zeros(observation_size))
         self.register_buffer("scale", torch.ones(observation_size))
         with torch.no_grad():
@@ -46,7 +50,8 @@ class Policy(nn.Module):
 
     def forward(self, now: Tensor, before: Tensor, steps: Tensor) -> Tensor:
         """(batch, observation) twice, and the steps taken (batch,) -> actions (batch, action)."""
-        clock = _CLOCK_GAIN * (0.5 - steps.to(now)[:, None] / self.sizes[2])
+        knot = (_KNOTS - 1) * (steps.to(now)[:, None] / self.sizes[2]).clamp(max=1)
+        clock = _CLOCK_GAIN * (1 - (knot - torch.arange(_KNOTS).to(now)).abs()).relu()
         frames = [(frame - self.center) * self.scale for frame in (now, before)]
         return self.network(torch.cat([*frames, clock], -1)).tanh()
 
@@ -65,6 +70,7 @@ class MBPO(Agent):
     Args:
         learning_rate: at the start. It halves after `half_life` episodes, and goes on falling as 1 / episodes.
         guide: the contact loss that gradients follow. `returns` are always the env's own.
+        guide_softness: the softness that gradients follow if the env's is 0. Episodes are always played at the env's.
         action_noise: on every env of a native vector env but the first, whose return is the one
             recorded. They all start alike, so without it their gradients would be the same.
         require_gradient: refuse an `encode` that gives none. Otherwise learn from the rest of the gradient.
@@ -77,14 +83,15 @@ class MBPO(Agent):
         self,
         env: Any,
         seed: int | None = None,
-        learning_rate: float = 2e-3,
+        learning_rate: float = LEARNING_RATE,
         half_life: float = 50.0,
         guide: Literal["soft", "hard"] = "soft",
+        guide_softness: float = GUIDE_SOFTNESS,
         action_noise: float = 0.1,
         require_gradient: bool = True,
     ) -> None:
         super().__init__(env, seed)
-        self.settings = descent_settings(self.seed, learning_rate, half_life, guide) | {
+        self.settings = descent_settings(self.seed, learning_rate, half_life, guide, guide_softness) | {
             "action_noise": limits.number("action_noise", action_noise, positive=False),
             "require_gradient": require_gradient,
         }
@@ -95,7 +102,7 @@ class MBPO(Agent):
             torch.manual_seed(self.seed)
             self.model = Policy(size, chain.task.action_size, chain.horizon).to(chain.task.device, chain.task.dtype)
         self._set_input_scale(chain)
-        self.optimizers = [torch.optim.Adam(self.model.parameters(), betas=(0.7, 0.95), fused=True)]
+        self.optimizers = [torch.optim.Adam(self.model.parameters(), betas=(0.5, 0.9), fused=True)]
 
     @torch.no_grad()
     def _set_input_scale(self, chain: Chain) -> None:
@@ -117,7 +124,7 @@ class MBPO(Agent):
         for chain in self.chains:
             for wrapper in chain.wrappers:
                 wrapper.seed_noise(int(rng.integers(2**31)))
-            rollout = roll_out(chain, self._actor(chain, rng), self.settings["guide"])
+            rollout = roll_out(chain, self._actor(chain, rng), self.settings["guide"], self.settings["guide_softness"])
             if rollout.objective.requires_grad:
                 (rollout.objective.sum() / envs).backward()
             returns.append(rollout.returns[0].item())

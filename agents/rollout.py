@@ -15,6 +15,7 @@ from .chain import Chain
 
 #: Gradients are cut to this norm, which most exceed, so that one wild gradient cannot stall Adam.
 _MOST_NORM = 1.0
+GUIDE_SOFTNESS = 200.0
 
 
 class Rollout(NamedTuple):
@@ -26,19 +27,24 @@ class Rollout(NamedTuple):
     actions: list[Tensor]
 
 
-def roll_out(chain: Chain, act: Callable[[int, State], Tensor], guide: str | None = None) -> Rollout:
+def roll_out(
+    chain: Chain, act: Callable[[int, State], Tensor], guide: str | None = None, guide_softness: float = 0.0
+) -> Rollout:
     """Play an episode with `act(step, state)`. If the simulation diverges, it ends there, as the env's would.
 
     Args:
         guide: the form of the contact loss in the objective, if not the env's own.
+        guide_softness: for the gradient of an env whose softness is 0. Contact there is all or nothing, so the
+            exact gradient does not know that moving a tool makes it touch more material.
     """
     task = chain.task
+    softened = None if task.softness else task.scene.simulator(guide_softness, task.dtype, task.device)
     state = task.reset(chain.batch)
     start = previous = task.loss(state).total
     objective, returns, states, actions = torch.zeros_like(start), torch.zeros_like(start), [state], list[Tensor]()
     for step in range(chain.horizon):
         action = act(step, state)
-        state = task.step(state, action)
+        state = task.simulator.step(state, action, softened)
         loss = task.loss(state, guide).total
         if not math.isfinite(loss.sum().item()):
             warnings.warn("The simulation diverged, so the episode is truncated.", RuntimeWarning, stacklevel=2)
@@ -50,7 +56,9 @@ def roll_out(chain: Chain, act: Callable[[int, State], Tensor], guide: str | Non
     return Rollout(objective, returns, states, actions)
 
 
-def descent_settings(seed: int, learning_rate: float, half_life: float, guide: str) -> dict[str, Any]:
+def descent_settings(
+    seed: int, learning_rate: float, half_life: float, guide: str, guide_softness: float
+) -> dict[str, Any]:
     if guide not in ("soft", "hard"):
         raise ValueError(f"guide must be 'soft' or 'hard', not {guide!r}.")
     return {
@@ -58,6 +66,7 @@ def descent_settings(seed: int, learning_rate: float, half_life: float, guide: s
         "learning_rate": limits.number("learning_rate", learning_rate, positive=True),
         "half_life": limits.number("half_life", half_life, positive=True),
         "guide": guide,
+        "guide_softness": limits.number("guide_softness", guide_softness, positive=False),
     }
 
 

@@ -19,6 +19,7 @@ from plasticine_srl_envs.wrappers.sb3 import SB3VecEnv
 
 from .base import Agent, step_counts
 
+EPISODES, LEARNING_RATE, RANDOM_STEPS = 1000, 3e-4, 2500
 _BUFFERS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 
 
@@ -39,9 +40,9 @@ class TD3Agent(Agent):
         self,
         env: Any,
         seed: int | None = None,
-        episodes: int = 1000,
-        learning_rate: float = 3e-4,
-        random_steps: int = 2500,
+        episodes: int = EPISODES,
+        learning_rate: float = LEARNING_RATE,
+        random_steps: int = RANDOM_STEPS,
         noise: float = 0.1,
     ) -> None:
         super().__init__(env, seed)
@@ -75,6 +76,8 @@ class TD3Agent(Agent):
         self.model, self.optimizers = self.sb3.policy, [self.sb3.actor.optimizer, self.sb3.critic.optimizer]
 
     def _episode(self) -> float:
+        # So that a resumed run is the same as an unbroken one.
+        self.sb3.set_random_seed(int(np.random.default_rng([self.seed, len(self.returns)]).integers(2**31)))
         self.sb3.learn(self._steps, reset_num_timesteps=False)
         finished = list(self.sb3.ep_info_buffer or ())[-self.sb3.n_envs :]
         return float(np.mean([episode["r"] for episode in finished]))
@@ -108,7 +111,6 @@ class TD3Agent(Agent):
             getattr(buffer, name)[: len(values)] = values.numpy()
         buffer.pos, buffer.full = progress["position"], progress["full"]
         self.sb3.num_timesteps, self.sb3._n_updates = progress["steps"], progress["updates"]
-        self.sb3.set_random_seed(self.seed + progress["steps"])  # Or it would repeat the exploration so far.
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """The actor, as safetensors. `sb3.save` writes Stable-Baselines3's own zip."""

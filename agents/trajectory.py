@@ -11,7 +11,9 @@ from plasticine_srl_envs import limits
 from plasticine_srl_envs.pointcloud.arrays import as_tensor
 
 from .base import Agent, step_counts
-from .rollout import Rollout, descend, descent_settings, roll_out
+from .rollout import GUIDE_SOFTNESS, Rollout, descend, descent_settings, roll_out
+
+LEARNING_RATE = 0.04
 
 
 class TrajectoryOptimizer(Agent):
@@ -25,6 +27,7 @@ class TrajectoryOptimizer(Agent):
     Args:
         learning_rate: at the start. It halves after `half_life` episodes, and goes on falling as 1 / episodes.
         guide: the contact loss that gradients follow. `returns` are always the env's own.
+        guide_softness: the softness that gradients follow if the env's is 0. Episodes are always played at the env's.
         spread: of the random noise on the first actions.
         actions: to start from (steps, action), in place of zero.
     """
@@ -36,16 +39,17 @@ class TrajectoryOptimizer(Agent):
         self,
         env: Any,
         seed: int | None = None,
-        learning_rate: float = 0.04,
+        learning_rate: float = LEARNING_RATE,
         half_life: float = 60.0,
         guide: Literal["soft", "hard"] = "soft",
+        guide_softness: float = GUIDE_SOFTNESS,
         spread: float = 0.01,
         actions: Any = None,
     ) -> None:
         super().__init__(env, seed)
         if len(self.chains) > 1:
             raise ValueError("TrajectoryOptimizer plans for one task; give it a single env.")
-        self.settings = descent_settings(self.seed, learning_rate, half_life, guide)
+        self.settings = descent_settings(self.seed, learning_rate, half_life, guide, guide_softness)
         self.settings["spread"] = limits.number("spread", spread, positive=False)
         self._chain = chain = dataclasses.replace(self.chains[0], batch=1)
         first = np.random.default_rng(self.seed).uniform(-spread, spread, (chain.horizon, chain.task.action_size))
@@ -66,7 +70,9 @@ class TrajectoryOptimizer(Agent):
 
     def _episode(self) -> float:
         plan, settings = self.model["plan"], self.settings
-        self.rollout = roll_out(self._chain, lambda step, _: plan[step, None], settings["guide"])
+        self.rollout = roll_out(
+            self._chain, lambda step, _: plan[step, None], settings["guide"], settings["guide_softness"]
+        )
         earned = self.rollout.returns.item()
         if earned >= max(self.returns, default=earned):
             self.model["best"].copy_(plan.detach())

@@ -107,10 +107,13 @@ class Simulator:
         constants = [mu, lam, yield_stress / (2 * mu), *gravity, floor_friction, softness]
         self.constants = torch.tensor(constants, dtype=dtype)
 
-    def step(self, state: State, actions: Tensor) -> State:
-        """The state a step later. Actions (batch, action) are clipped to [−1, 1]."""
+    def step(self, state: State, actions: Tensor, guide: "Simulator | None" = None) -> State:
+        """The state a step later. Actions (batch, action) are clipped to [−1, 1].
+
+        The gradient is exact, unless a `guide` is given: it is then that of the guide's step from the same state.
+        """
         self._check(state)
-        return State(*_Step.apply(self, actions, *state))
+        return State(*_Step.apply(self, guide or self, actions, *state))
 
     def target(self, mass: Tensor, distance: Tensor) -> Tensor:
         """A target for `measure`, from its mass and its distance field, each (64, 64, 64)."""
@@ -142,8 +145,10 @@ def _named(suffix: str, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
 
 class _Step(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, simulator: Simulator, actions: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-        ctx.simulator = simulator
+    def forward(
+        ctx: Any, simulator: Simulator, guide: Simulator, actions: Tensor, *state: Tensor
+    ) -> tuple[Tensor, ...]:
+        ctx.simulator = guide
         ctx.save_for_backward(actions, *state)
         out = simulator.run(step.forward, constants=simulator.constants, actions=actions, **_named("_in", state))
         return tuple(out[name + "_out"].view_as(field) for name, field in zip(_FIELDS, state, strict=True))
@@ -156,7 +161,7 @@ class _Step(torch.autograd.Function):
         out = ctx.simulator.run(step.backward, constants=ctx.simulator.constants, actions=actions, **inputs)
         out["tools_grad"] = out["tools_grad"].sum(1)
         fields = (out[name + "_grad"].view_as(field).to(field) for name, field in zip(_FIELDS, state, strict=True))
-        return None, out["actions_grad"].sum(1).to(actions), *fields
+        return None, None, out["actions_grad"].sum(1).to(actions), *fields
 
 
 class _Measure(torch.autograd.Function):

@@ -22,6 +22,14 @@ def test_trajectory_optimisation_improves_and_its_actions_earn_its_return():
     assert play_episode(env, optimizer).total == pytest.approx(max(optimizer.returns), abs=0.05)
 
 
+def test_at_softness_zero_a_softer_gradient_guides_episodes_that_are_still_the_envs():
+    env = make("Chopsticks", n_particles=500, softness=0)
+    guided, exact = (TrajectoryOptimizer(env, seed=0, **s).learn(15) for s in ({}, {"guide_softness": 0}))
+    assert guided.returns[0] == exact.returns[0]
+    assert max(guided.returns) > max(exact.returns) + 30
+    assert play_episode(env, guided).total == pytest.approx(max(guided.returns), abs=0.5)
+
+
 def test_the_subclass_of_the_readme_learns_under_mbpo():
     returns = MBPO(Moments(make(n_particles=300)), seed=0).learn(episodes=25).returns
     assert max(returns[-5:]) > returns[0] + 60
@@ -159,6 +167,7 @@ def test_td3_stacks_frames_sizes_its_buffer_and_resumes(vectorised, tmp_path):
     resumed = build()
     resumed.resume(tensors.load(tmp_path / "progress", "progress"))
     assert tensors.weights_digest(resumed.model) == tensors.weights_digest(agent.model)
-    assert resumed.learn(2).returns[:2] == agent.returns
+    assert resumed.learn(2).returns == agent.learn(2).returns
+    assert tensors.weights_digest(resumed.model) == tensors.weights_digest(agent.model)
     assert np.array_equal(resumed.sb3.replay_buffer.observations[:10], buffer.observations[:10])
     assert resumed.sb3.num_timesteps == 20 * envs
