@@ -164,7 +164,7 @@ def networks(timed, _):
     encoder, exact = Encoder.load(checkpoint), Encoder.load(checkpoint)
     exact.network.use_bfloat16 = False
     clouds = dataset.read(dataset.windows("test")[::5], 0, encoder.mean).points[:, 0]
-    cloud, error = clouds[-1:], (encoder(clouds) - exact(clouds)).square().mean().sqrt()
+    cloud, error = clouds[-1:], (encoder(clouds) - exact(clouds)).square().sum(1).mean().sqrt()
     plain = milliseconds(lambda: plain_encoder(encoder.network, cloud))
     fast, in_float32 = (milliseconds(lambda e=e: e(cloud), 21) for e in (encoder, exact))
     to_points = milliseconds(lambda: encoder(cloud.clone().requires_grad_()).sum().backward(), 21)

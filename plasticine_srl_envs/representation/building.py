@@ -30,7 +30,7 @@ class Training:
     learning_rate: float | None = None
     """Adam's peak rate, which then falls along a cosine. Default: the method's own."""
     init: Path | None = None
-    """A checkpoint to start from. DiffSRL needs an autoencoder's, and trains one first if none is given."""
+    """A checkpoint to start from. DiffSRL trains an autoencoder first if none is given."""
     pretraining_epochs: int | None = None
     """For that autoencoder."""
     horizon: int = 7
@@ -131,7 +131,4 @@ def start_from(method: Method, checkpoint: Path) -> None:
     weights = decoder_weights(checkpoint)
     if method.decoder and weights and weights["coarse.bias"].shape == method.decoder.coarse.bias.shape:
         method.decoder.load_state_dict(weights)
-    elif isinstance(method, methods.DiffSRL):
-        raise ValueError(
-            f"DiffSRL starts from an autoencoder, and {checkpoint} has no decoder for this many particles."
-        )
+        method.decoder_is_new = False

@@ -15,6 +15,7 @@ from ..pointcloud.arrays import as_tensor
 from ..rendering.sensors import Sensor
 from ..storage import tensors
 from .networks import ImageEncoder, PointEncoder, tracked_encoder
+from .regression import standardization
 
 #: The user's network: a module, which is copied; or a class or its import path, built with no arguments.
 Network = nn.Module | type[nn.Module] | str
@@ -109,17 +110,21 @@ class Encoder(nn.Module):
         return latents.view(*observed.shape[: -len(shape)], -1).cpu().numpy()
 
     def calibrate(self, features: Tensor) -> None:
-        """Set the standardisation from a sample of `features`."""
-        deviation, mean = torch.std_mean(features, 0, correction=0)
-        # A value that hardly varies holds only rounding error, which must not be blown up.
-        floor = max(0.1 * float(deviation.mean()), 0.01 * float(mean.square().mean().sqrt()), 1e-6)
+        """Set the standardisation from a sample of `features`: zero mean, equal deviations, and a length of about one.
+
+        With a deviation of one in each of 1,024 values that move together, a few steps of Adam
+        saturate the actor of a stock TD3 for good.
+        """
+        mean, deviation = standardization(features)
         self.mean.copy_(mean)
-        self.deviation.copy_(deviation.clamp(min=floor))
+        self.deviation.copy_(deviation * len(deviation) ** 0.5)
         if isinstance(self.network, PointEncoder):
             self.network.typical.copy_(mean)
 
-    def save(self, path: str | os.PathLike[str], decoder: nn.Module | None = None) -> None:
-        content = {"description": self.description.model_dump(), "encoder": self.state_dict()}
+    def save(self, path: str | os.PathLike[str], decoder: nn.Module | None = None, half: bool = False) -> None:
+        """With `half`, the weights are stored in float16. The standardisation never is."""
+        halved = {name: weight.half() for name, weight in self.named_parameters() if half}
+        content = {"description": self.description.model_dump(), "encoder": self.state_dict() | halved}
         tensors.save(path, "encoder", content | ({"decoder": decoder.state_dict()} if decoder else {}))
 
     @staticmethod

@@ -2,15 +2,20 @@
 
 import functools
 import itertools
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .regression import ROWS, regress, standardization
+
 #: Points in the encoder at once on a CPU: their activations then stay in cache.
 _CHUNK = 1024
 #: Winners are found among groups of this many points first, since `amax` is far faster than `argmax`.
 _GROUP = 64
+#: Of `PointDecoder.fit`.
+_COMPONENTS, _FIT_EPOCHS = 128, 24
 
 
 @functools.cache
@@ -97,20 +102,23 @@ class PointEncoder(nn.Module):
     def _scan(self, clouds: Tensor, track: bool) -> tuple[Tensor, Tensor, Tensor]:
         """The latents and, if tracked, each pool's winners. A cloud at a time, so that a batch changes no bit."""
         dtype, n = _working_type(clouds, self.use_bfloat16), clouds.shape[1]
-        local, local_bias, out = (t.to(dtype) for t in (self.local.weight, self.local.bias, self.out.weight))
-        mix_own, mix_pooled = self.mix.weight[:, :256].to(dtype).contiguous(), self.mix.weight[:, 256:]
+        # No ReLU lies between `local` and `mix`, so the points' half of `mix` acts straight on the lifted points.
+        mix_own, mix_pooled = self.mix.weight.split(256, 1)
+        mix_bias = functional.linear(self.local.bias, mix_own, self.mix.bias)
+        weights = self.local.weight, self.local.bias, mix_own @ self.local.weight, self.out.weight
+        local, local_bias, mix, out = (weight.to(dtype) for weight in weights)
         shift = (self.out.bias - self.typical).to(dtype)
         padded = torch.arange(n + -n % _GROUP, device=clouds.device) % n  # Repeats change no maximum.
-        results = []
+        results, size = [], len(padded) if clouds.is_cuda else _CHUNK
         for cloud in clouds[:, padded]:
-            first, second, features = _Pool(track), _Pool(track), []
-            for chunk in cloud.split(len(cloud) if cloud.is_cuda else _CHUNK):
-                features.append(_linear(self.lift(chunk).to(dtype).relu_(), local, local_bias))
-                first.add(features[-1])
+            first, second = _Pool(track), _Pool(track)
+            lifted = [self.lift(chunk).to(dtype).relu_() for chunk in cloud.split(size)]
+            for chunk in lifted:
+                first.add(_linear(chunk, local, local_bias))
             pooled, first_winners = first.result()
-            context = functional.linear(pooled.to(clouds.dtype), mix_pooled, self.mix.bias).to(dtype)
-            for chunk in features:
-                second.add(_linear(_linear(chunk, mix_own, context).relu_(), out, shift))
+            context = functional.linear(pooled.to(clouds.dtype), mix_pooled, mix_bias).to(dtype)
+            for chunk in lifted:
+                second.add(_linear(_linear(chunk, mix, context).relu_(), out, shift))
             latent, second_winners = second.result()
             results.append((latent + (self.out.bias - shift), first_winners % n, second_winners % n))
         latents, firsts, seconds = map(torch.stack, zip(*results, strict=True))
@@ -153,6 +161,34 @@ class PointDecoder(nn.Module):
             self.coarse.bias.copy_(template.flatten())
             for small in (self.coarse.weight, self.residual.weight, self.residual.bias):
                 small.mul_(0.01)
+
+    def fit(self, latents: Tensor, clouds: Tensor) -> None:
+        """Regress the coarse points on latents (m, latent), each on the particle of its own index in clouds (m, N, 3).
+
+        The Chamfer distance pulls a point toward whichever particle is nearest, so it seldom finds
+        out where the task's own particles go. This does, in seconds, as it works on the clouds'
+        principal components.
+        """
+        center, scale = standardization(latents)
+        inputs = (latents - center) / scale
+        middle = clouds.flatten(1).mean(0)
+        offsets = clouds.flatten(1) - middle
+        basis = torch.svd_lowrank(offsets, min(_COMPONENTS, *offsets.shape))[2]
+        codes = offsets @ basis
+        unit = codes.norm(dim=1).mean() + 1e-12
+        last = nn.Linear(1024, basis.shape[1]).to(latents)
+        network, updates = nn.Sequential(self.trunk, last), _FIT_EPOCHS * len(inputs) // ROWS + 1
+
+        def error(rows: Tensor) -> Tensor:
+            with torch.autocast(inputs.device.type, torch.bfloat16, _working_type(inputs, True) != inputs.dtype):
+                return (network(inputs[rows]) - codes[rows] / unit).norm(dim=1).mean()
+
+        regress(network, error, len(inputs), updates)
+        with torch.no_grad():
+            first: Any = self.trunk[0]
+            first.bias -= first.weight.div_(scale) @ center
+            self.coarse.weight.copy_(unit * basis @ last.weight)
+            self.coarse.bias.copy_(unit * basis @ last.bias + middle)
 
     def forward(self, latents: Tensor) -> Tensor:
         """(batch, latent) -> (batch, N, 3)."""

@@ -93,6 +93,13 @@ class Trainer:
         for start in range(0, len(windows), self.batch_size):
             yield self._read(windows[start : start + self.batch_size], rng)
 
+    @torch.no_grad()
+    def fit_decoder(self) -> None:
+        """Start a new decoder from a regression on the encoder as it is."""
+        torch.manual_seed(self.seed)
+        method = self.method.eval()
+        method.fit_decoder((method.encode(batch, 0), batch.points[:, 0]) for batch in self.batches("train"))
+
     def update(self) -> float:
         """One step of Adam. Returns the batch's loss."""
         epoch, position = divmod(self.step, self.steps_per_epoch)
@@ -152,6 +159,8 @@ class Trainer:
         with torch.random.fork_rng([]), Reporter(type(self.method).__name__, total, self.step, folder) as reporter:
             if not losses:
                 losses.append(self.validate())
+                if self.method.decoder_is_new:
+                    self.fit_decoder()
             while self.step < total:
                 reporter.advance(loss=self.update())
                 if self.step % self.steps_per_epoch == 0:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,10 +21,11 @@ from ..representation.building import Training, context_for, describe
 from ..representation.encoder import Encoder, decoder_weights
 from ..representation.methods import AutoEncoder, Method
 from ..representation.networks import head
+from ..representation.regression import ROWS, regress, standardization
 from ..representation.regulator import regulate, roll_out, step_distances
 from ..representation.trainer import Trainer
 from ..storage import runs
-from ..storage.datasets import Dataset, Window, Windows
+from ..storage.datasets import SPLITS, Dataset, Window, Windows
 from ..wrappers import LearnedObservation
 from . import pictures
 from .recipes import Observation, Recipe
@@ -34,6 +35,7 @@ CHAMFER_SCALE = 10
 #: A latent whose deviation is under this share of its size has collapsed.
 COLLAPSED = 0.01
 _BATCH = 8
+_REWARD_EPOCHS = 80
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +46,8 @@ class Evaluation:
     """Steps to simulate."""
     windows: int | None = None
     """Simulate only this many of the test windows. Default: all."""
-    decoder_epochs: int | None = None
-    """For the decoder that is trained when the encoder has none. Default: an autoencoder's."""
+    decoder_epochs: int = 1
+    """An encoder without a decoder gets one by regression, which then trains this long on the Chamfer distance."""
     seed: int = 0
     device: str = "auto"
     """auto, cpu or cuda."""
@@ -60,6 +62,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Rollout Chamfer distance and reward prediction error on the test split, and whether the latent collapsed."""
     dataset = Dataset(data)
+    limits.count("decoder_epochs", settings.decoder_epochs, least=0)
     recipe = dataclasses.replace(Recipe.of_run(dataset.folder, settings.device), observation=observation)
     (chain,) = unwrap(recipe.make())
     test = dataset.windows("test", limits.count("horizon", settings.horizon))
@@ -73,13 +76,14 @@ def evaluate(
         torch.manual_seed(settings.seed)
         for wrapper in chain.wrappers:
             wrapper.seed_noise(settings.seed)
-        splits = [_latents_and_losses(dataset, split, chain, folder) for split in ("train", "validation", "test")]
-        method = _decoder(dataset, chain, splits[0][0], settings, folder)
+        splits = [_encode(dataset, split, chain, folder) for split in SPLITS]
+        method = _decoder(dataset, chain, splits[0], settings, folder)
+        torch.manual_seed(settings.seed)
         results = {
             **_rollouts(dataset, test, chain, method, settings.horizon, folder),
-            "reward_mse": reward_error(*splits),
-            "reward_variance": splits[2][1].var().item(),
-            **collapse(_raw(chain, splits[0][0])),
+            "reward_mse": reward_error(*((frames.latents, frames.losses) for frames in splits)),
+            "reward_variance": splits[2].losses.var().item(),
+            **collapse(_raw(chain, splits[0].latents)),
         }
         runs.Progress(folder).finish(results)
     return results
@@ -101,20 +105,31 @@ def _raw(chain: Chain, latents: Tensor) -> Tensor:
     )
 
 
-def _batches(dataset: Dataset, windows: Sequence[Window], steps: int, chain: Chain) -> Iterator[Windows]:
+def _batches(
+    dataset: Dataset, windows: Sequence[Window], steps: int, chain: Chain, offsets: Sequence[int] | None = None
+) -> Iterator[Windows]:
     like = torch.zeros((), dtype=chain.task.dtype, device=chain.task.device)
-    return (dataset.read(windows[start : start + _BATCH], steps, like) for start in range(0, len(windows), _BATCH))
+    for rows in (slice(start, start + _BATCH) for start in range(0, len(windows), _BATCH)):
+        yield dataset.read(windows[rows], steps, like, offsets and offsets[rows])
 
 
-def _latents_and_losses(dataset: Dataset, split: str, chain: Chain, folder: Path) -> tuple[Tensor, Tensor]:
-    """Of the first and last frame of each window."""
+class Frames(NamedTuple):
+    """One frame of each window of a split: where in the window it is, its latent and its loss."""
+
+    offsets: list[int]
+    latents: Tensor
+    losses: Tensor
+
+
+def _encode(dataset: Dataset, split: str, chain: Chain, folder: Path) -> Frames:
     windows, latents, losses = dataset.windows(split), [], []
+    offsets = [index % (dataset.description["window_steps"] + 1) for index in range(len(windows))]
     with Reporter(f"Encoding {split}", math.ceil(len(windows) / _BATCH), 0, folder) as reporter:
-        for batch in _batches(dataset, windows, dataset.description["window_steps"], chain):
-            latents += [_latents(chain, batch.points[:, frame], batch.tools[:, frame]) for frame in (0, -1)]
-            losses += [batch.losses[:, frame] for frame in (0, -1)]
+        for batch in _batches(dataset, windows, 0, chain, offsets):
+            latents.append(_latents(chain, batch.points[:, 0], batch.tools[:, 0]))
+            losses.append(batch.losses[:, 0])
             reporter.advance()
-    return torch.cat(latents), torch.cat(losses)
+    return Frames(offsets, torch.cat(latents), torch.cat(losses))
 
 
 def collapse(latents: Tensor) -> dict[str, Any]:
@@ -126,28 +141,23 @@ def collapse(latents: Tensor) -> dict[str, Any]:
     return {"latent_spread": spread, "effective_rank": rank, "collapsed": spread < COLLAPSED}
 
 
-def reward_error(*splits: tuple[Tensor, Tensor], updates: int = 3000) -> float:
+def reward_error(*splits: tuple[Tensor, Tensor]) -> float:
     """Fit a head to the training split's (latents, losses), stop by the validation split, and score the test split."""
     latents, losses = splits[0]
-    scale = latents.std(0).clamp(min=0.1 * float(latents.std(0).mean()) + 1e-12)
-    mean, middle, spread = latents.mean(0), losses.mean(), losses.std() + 1e-12
-    network = head(latents.shape[1], 1).to(latents)
+    (mean, scale), middle, spread = standardization(latents), losses.mean(), losses.std() + 1e-12
+    network, scores = head(latents.shape[1], 1).to(latents), []
 
     def error(latents: Tensor, losses: Tensor) -> Tensor:
         return (network((latents - mean) / scale)[:, 0] * spread + middle - losses).square().mean()
 
-    optimizer = torch.optim.Adam(network.parameters(), 1e-3, fused=True)
-    schedule, best = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, updates), (math.inf, math.inf)
-    for update in range(updates):
-        rows = torch.randint(len(latents), (64,))
-        optimizer.zero_grad()
-        error(latents[rows], losses[rows]).backward()
-        optimizer.step()
-        schedule.step()
-        if update % 50 == 49:
-            with torch.no_grad():
-                best = min(best, (error(*splits[1]).item(), error(*splits[2]).item()))
-    return best[1]
+    @torch.no_grad()
+    def score(update: int) -> None:
+        if update % 50 == 0:
+            scores.append((error(*splits[1]).item(), error(*splits[2]).item()))
+
+    updates = max(100, _REWARD_EPOCHS * len(latents) // ROWS)
+    regress(network, lambda rows: error(latents[rows], losses[rows]), len(latents), updates, score)
+    return min(scores)[1]
 
 
 class Decoder(AutoEncoder):
@@ -159,7 +169,7 @@ class Decoder(AutoEncoder):
         return self.latents(batch.points[:, frame], batch.tools[:, frame])
 
 
-def _decoder(dataset: Dataset, chain: Chain, sample: Tensor, settings: Evaluation, folder: Path) -> Method:
+def _decoder(dataset: Dataset, chain: Chain, frames: Frames, settings: Evaluation, folder: Path) -> Method:
     """The encoder's own decoder if it has one for this many particles, or else one that is trained now."""
     training, wrapper = (
         Training(epochs=settings.decoder_epochs, seed=settings.seed, device=settings.device),
@@ -167,13 +177,18 @@ def _decoder(dataset: Dataset, chain: Chain, sample: Tensor, settings: Evaluatio
     )
     weights = decoder_weights(wrapper.checkpoint) if isinstance(wrapper, LearnedObservation) else None
     if isinstance(wrapper, LearnedObservation) and weights and len(weights["coarse.bias"]) == 3 * dataset.n_particles:
-        method = Decoder(context_for(dataset, wrapper.encoder, training)).to(sample)
+        method = Decoder(context_for(dataset, wrapper.encoder, training)).to(frames.latents)
         method.latents = lambda *frame: _raw(chain, _latents(chain, *frame))
     else:
-        standard = Encoder(describe(dataset, "decoder", "none", sample.shape[1]), nn.Identity())
-        method = Decoder(context_for(dataset, standard, training)).to(sample)
-        standard.calibrate(sample)
+        standard = Encoder(describe(dataset, "decoder", "none", frames.latents.shape[1]), nn.Identity())
+        method = Decoder(context_for(dataset, standard, training)).to(frames.latents)
+        standard.calibrate(frames.latents)
         method.latents = lambda *frame: (_latents(chain, *frame) - standard.mean) / standard.deviation
+        batches = _batches(dataset, dataset.windows("train"), 0, chain, frames.offsets)
+        latents = ((frames.latents - standard.mean) / standard.deviation).split(_BATCH)
+        method.fit_decoder(zip(latents, (batch.points[:, 0] for batch in batches), strict=True))
+        if not settings.decoder_epochs:
+            return method
         weights = decoder_weights(Trainer(dataset, method, training).run(folder / "decoder"))
     assert method.decoder
     method.decoder.load_state_dict(weights or {})

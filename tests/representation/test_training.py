@@ -34,8 +34,22 @@ def trained(dataset, kind, updates, network=None, **settings):
 
 @pytest.mark.parametrize("kind", [methods.AutoEncoder, methods.E2C, methods.Forward])
 def test_the_validation_loss_falls(data, kind):
-    trainer, before = trained(data(), kind, 70, batch_size=8)
+    trainer, before = trained(data(), kind, 70, batch_size=8, learning_rate=3e-4)
     assert trainer.validate() < 0.7 * before
+
+
+def test_a_new_decoder_learns_where_the_particles_go(data, checkpoint):
+    dataset, settings = Dataset(data()), Training(init=checkpoint("inverse", "Rope"), device="cpu")
+    trainer = Trainer(dataset, build_method(dataset, methods.DiffSRL, settings), settings)
+    method, batch = trainer.method, dataset.read(dataset.windows("train")[::5], 0, torch.zeros(()))
+
+    def error():
+        return (method.decode(method.encode(batch, 0)) - batch.points[:, 0]).norm(dim=-1).mean()
+
+    assert method.decoder_is_new  # The checkpoint has none.
+    before = error()
+    trainer.fit_decoder()
+    assert error() < 0.2 * before
 
 
 def test_inverse_predicts_actions_better_than_their_mean(data):
@@ -134,7 +148,6 @@ def test_the_checkpoint_has_the_weights_of_the_best_epoch(data, tmp_path, monkey
 def test_mismatches_are_named(data, checkpoint, tmp_path):
     for method, settings, message in [
         ("diffsrl", Training(init=checkpoint()), "trained on Chopsticks, not on Rope.*any_task"),
-        ("diffsrl", Training(init=checkpoint("forward"), any_task=True), "has no decoder"),
         ("diffsrl", Training(horizon=51), "no train window of 51 steps"),
         ("vae", Training(), "Unknown method 'vae'"),
         ("cfm", Training(epochs=0), "epochs must be at least 1"),

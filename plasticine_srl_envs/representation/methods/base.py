@@ -1,14 +1,19 @@
 """What every method has."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from ...physics.simulator import Simulator
 from ...storage.datasets import Windows
 from ..encoder import Encoder
 from ..networks import PointDecoder
+
+#: The clouds that a new decoder is fitted to are held in memory: 400 MB of them at most.
+_FIT_POINTS = 2**25
 
 
 @dataclass(frozen=True)
@@ -49,13 +54,15 @@ class Method(nn.Module):
     #: Defaults for the settings of the same names.
     epochs: ClassVar[int] = 40
     batch_size: ClassVar[int] = 32
-    learning_rate: ClassVar[float] = 3e-4
+    learning_rate: ClassVar[float] = 1e-3
 
     def __init__(self, context: Context) -> None:
         super().__init__()
         self.context, self.encoder = context, context.encoder
         template = context.encoder.normalize(context.template)
         self.decoder = PointDecoder(context.latent_size, template) if self.has_decoder else None
+        #: Until it is fitted, or takes a checkpoint's weights.
+        self.decoder_is_new = self.has_decoder
         #: Items left out so far because they gave NaN.
         self.dropped = 0
 
@@ -70,6 +77,20 @@ class Method(nn.Module):
         """Whole clouds (batch, n, 3)."""
         assert self.decoder is not None, "Set has_decoder = True on the method."
         return self.encoder.denormalize(self.decoder(latents))
+
+    def fit_decoder(self, frames: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Start the decoder from a regression on batches of (latents, clouds): as many as memory allows."""
+        assert self.decoder is not None
+        latents, clouds, points = [], [], 0
+        for latent, cloud in frames:
+            latents.append(latent)
+            clouds.append(self.encoder.normalize(cloud))
+            if (points := points + cloud[..., 0].numel()) >= _FIT_POINTS:
+                break
+        joined = torch.cat(clouds)
+        clouds.clear()
+        self.decoder.fit(torch.cat(latents), joined)
+        self.decoder_is_new = False
 
     def loss(self, batch: Windows, progress: float) -> Tensor:
         """A scalar. `progress` runs from 0 to 1 over training, and is 1 in validation."""

@@ -15,7 +15,7 @@ class DiffSRL(Method):
     has_decoder = True
     epochs = 20
     batch_size = 8
-    learning_rate = 3e-5
+    learning_rate = 1e-5
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

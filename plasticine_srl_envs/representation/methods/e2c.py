@@ -20,6 +20,7 @@ class E2C(Method):
 
     has_decoder = True
     batch_size = 16
+    learning_rate = 1e-4
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -27,7 +28,7 @@ class E2C(Method):
         self.log_variance = nn.Linear(size, size)
         self.transition = head(size, size * (3 + context.action_size))  # v, r, o and the columns of B
         with torch.no_grad():
-            self.log_variance.bias.fill_(-6)
+            self.log_variance.bias.fill_(-12)  # Less noise than an untrained latent has signal.
             for parameter in self.transition[-1].parameters():
                 parameter.mul_(0.01)
 
