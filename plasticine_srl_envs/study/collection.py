@@ -1,12 +1,14 @@
 """Collecting a dataset from random actions and from the iterates of trajectory optimisation."""
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 from scipy import ndimage
+from torch import Tensor
 
 from .. import limits
 from ..agents import TrajectoryOptimizer
@@ -25,6 +27,8 @@ _EPISODES_IN_GROUP = 5
 _WINDOWS_IN_GROUP = _WINDOWS_IN_EPISODE * _EPISODES_IN_GROUP
 #: Each optimisation aims at a variant's target moved by up to this many cells, so that no two are alike.
 _TARGET_SHIFT = 3
+#: Actions are optimised with at most this many particles, which is several times faster, and then replayed.
+PLANNING_PARTICLES = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,10 +85,10 @@ def collect(
         with Reporter("Collecting", len(groups), len(groups) - len(missing), folder) as reporter:
             for index in missing:
                 rng, variant = np.random.default_rng([settings.seed, index]), variants[index % len(variants)]
-                if groups[index]["source"] == "random":
-                    rollouts = _random(recipe.make(variant=variant).unwrapped.task, rng)
-                else:
-                    rollouts = _optimised(recipe, variant, settings.iterations, rng)
+                own: Task = recipe.make(variant=variant).unwrapped.task
+                is_random = groups[index]["source"] == "random"
+                plans = _random(own, rng) if is_random else _optimised(recipe, own, settings.iterations, rng)
+                rollouts = [_play(own, actions) for actions in plans]
                 sound = [rollout for rollout in rollouts if len(rollout.actions) == EPISODE_STEPS]
                 datasets.write_group(folder, index, [_episode(rollout, first, rng) for rollout in sound])
                 reporter.advance(**{"return": max(rollout.returns.item() for rollout in rollouts)})
@@ -93,25 +97,26 @@ def collect(
     return folder
 
 
-def _random(task: Task, rng: np.random.Generator) -> list[Rollout]:
+def _play(task: Task, actions: Sequence[Tensor] | Tensor) -> Rollout:
+    return roll_out(Chain(task, 1, len(actions), ()), lambda step, _: actions[step].float())
+
+
+def _random(task: Task, rng: np.random.Generator) -> Iterator[Tensor]:
     """Each action is held for up to 15 steps; drawn afresh at every step, they would seldom reach the material."""
-
-    def episode() -> Rollout:
+    for _ in range(_EPISODES_IN_GROUP):
         draws = rng.uniform(-1, 1, (EPISODE_STEPS, 1, task.action_size)).astype(np.float32)
-        actions = torch.from_numpy(draws.repeat(rng.integers(1, 16, EPISODE_STEPS), 0))
-        return roll_out(Chain(task, 1, EPISODE_STEPS, ()), lambda step, _: actions[step])
-
-    return [episode() for _ in range(_EPISODES_IN_GROUP)]
+        yield torch.from_numpy(draws.repeat(rng.integers(1, 16, EPISODE_STEPS), 0)[:EPISODE_STEPS])
 
 
-def _optimised(recipe: Recipe, variant: int, iterations: int, rng: np.random.Generator) -> list[Rollout]:
-    own = recipe.make(variant=variant).unwrapped.task.target
+def _optimised(recipe: Recipe, task: Task, iterations: int, rng: np.random.Generator) -> Iterator[list[Tensor]]:
+    n = min(task.n_particles, PLANNING_PARTICLES)
     shift = rng.integers(-_TARGET_SHIFT, _TARGET_SHIFT + 1, 3) * [1, 0, 1]
-    env = recipe.make(variant=variant, target=ndimage.shift(own.mass, shift, order=0))
-    optimizer, rollouts = TrajectoryOptimizer(env, seed=int(rng.integers(2**31)), learning_rate=0.1, spread=0.1), []
+    mass, target = task.particle_mass * (task.n_particles / n), ndimage.shift(task.target.mass, shift, order=0)
+    env = recipe.make(variant=task.variant, n_particles=n, particle_mass=mass, target=target)
+    optimizer = TrajectoryOptimizer(env, seed=int(rng.integers(2**31)), learning_rate=0.1, spread=0.1)
     for count in np.diff(np.linspace(0, iterations, _EPISODES_IN_GROUP + 1).round()):
-        rollouts.append(optimizer.learn(int(count)).rollout)
-    return [rollout for rollout in rollouts if rollout]
+        if rollout := optimizer.learn(int(count)).rollout:
+            yield rollout.actions
 
 
 def _episode(rollout: Rollout, first_variant: Task, rng: np.random.Generator) -> Episode:
