@@ -8,6 +8,7 @@ from torch import Tensor
 
 from plasticine_srl_envs import limits
 from plasticine_srl_envs.rendering.sensors import subset
+from plasticine_srl_envs.representation import shipped
 from plasticine_srl_envs.representation.encoder import Encoder, Network
 from plasticine_srl_envs.representation.networks import PointEncoder
 from plasticine_srl_envs.storage.tensors import weights_digest
@@ -24,6 +25,7 @@ class LearnedObservation(LatentObservation):
 
     Args:
         checkpoint: an `encoder.safetensors` from `plasticine train`, or the folder that holds it.
+            Each method's own wrapper defaults to the encoder that ships for Rope or Chopsticks.
         n_points: let the encoder see only this many particles, chosen once by `seed`.
         any_task: allow an encoder that was trained on another task.
         network: the user's network class or its import path, if the checkpoint holds one that is not imported yet.
@@ -46,11 +48,11 @@ class LearnedObservation(LatentObservation):
         super().__init__(env)
         name, task = type(self).__name__, self.task.file
         if checkpoint is None:
-            source = task.name if task.is_built_in else task.path
-            raise ValueError(
-                f"{name} needs checkpoint=: no weights ship for {task.name}. Train them with `plasticine collect "
-                f"{source} --out data && plasticine train data --method {self.method or 'diffsrl'} --out encoder`."
-            )
+            if self.method is None:
+                raise ValueError(
+                    f"{name} needs checkpoint=. For a shipped encoder, use DiffSRLObservation or the like."
+                )
+            checkpoint = shipped.find(task, self.method)
         self.checkpoint = Encoder.locate(checkpoint).absolute()
         self.encoder = Encoder.load(checkpoint, network)
         description = self.encoder.description
@@ -85,7 +87,7 @@ class LearnedObservation(LatentObservation):
             limits.count("n_points", self.n_points, available)
 
     def _finish(self, arguments: dict[str, Any]) -> None:
-        if "checkpoint" in arguments:  # So that the spec still works from another folder.
+        if arguments.get("checkpoint") is not None:  # So that the spec still works from another folder.
             arguments["checkpoint"] = str(self.checkpoint)
         super()._finish(arguments)
 

@@ -15,7 +15,7 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from .. import imports
-from ..representation import Encoder
+from ..representation import Encoder, shipped
 from ..storage import files, runs
 from ..tasks import files as task_files
 from ..wrappers import CameraObservation, DownsampleObservation, LatentObservation, LearnedObservation
@@ -53,7 +53,7 @@ class Observation:
     """What the policy sees."""
 
     encoder: str = "downsample"
-    """A checkpoint or its run folder, 'downsample', or module:Class for your own LatentObservation."""
+    """A checkpoint or its run folder; a method's name, for its shipped encoder; 'downsample'; or module:Class."""
     n_points: int | None = None
     """Let the encoder see only this many particles."""
     cameras: int = 0
@@ -107,6 +107,11 @@ class Recipe:
     env: Env = dataclasses.field(default_factory=Env)
     observation: Observation | None = None
 
+    def __post_init__(self) -> None:
+        if self.observation:
+            encoder = shipped.resolve(self.observation.encoder, self.task)
+            object.__setattr__(self, "observation", dataclasses.replace(self.observation, encoder=encoder))
+
     def make(self, num_envs: int = 1, **changes: Any) -> Any:
         arguments: dict[str, Any] = {"task": self.task} | dataclasses.asdict(self.env) | changes
         env = (
@@ -115,6 +120,12 @@ class Recipe:
             else gym.make_vec("Plasticine-v0", num_envs, **arguments)
         )
         return self.observation.wrap(env) if self.observation else env
+
+    @property
+    def sources(self) -> list[Path | None]:
+        """The files that it reads."""
+        checkpoint = self.observation and self.observation.kind == "checkpoint" and self.observation.encoder
+        return [task_files.load(self.task).path, self.env.target, Path(checkpoint) if checkpoint else None]
 
     def _store(self, folder: Path) -> dict[str, Any]:
         """Copy every file that the recipe reads into a folder. Returns its settings, with paths relative to that."""
@@ -139,12 +150,9 @@ class Recipe:
         self, folder: Path, job: str, settings: Mapping[str, Any], overwrite: bool, reads: Path | None = None
     ) -> Iterator[Path]:
         """`runs.open_run`, with the recipe and its files stored so that the folder alone can rebuild it."""
-        sources = [task_files.load(self.task).path, self.env.target, reads]
-        if self.observation and self.observation.kind == "checkpoint":
-            sources.append(Path(self.observation.encoder))
         with tempfile.TemporaryDirectory() as staging:
             stored = self._store(Path(staging))
-            with runs.open_run(folder, job, stored | dict(settings), overwrite, sources):
+            with runs.open_run(folder, job, stored | dict(settings), overwrite, [*self.sources, reads]):
                 for path in Path(staging).iterdir():
                     files.write_bytes(folder / "inputs" / path.name, path.read_bytes())
                 yield folder

@@ -1,0 +1,1 @@
+"""Trained encoders, named TASK-METHOD.safetensors. docs/shipped-encoders.md describes them."""
