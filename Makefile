@@ -20,7 +20,7 @@ test: install
 	rm -rf build/lib build/typecheck
 	$(BIN)/python -m pip install --quiet --no-deps --target build/typecheck .
 	$(BIN)/mypy build/typecheck/plasticine_srl_envs
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 bench: install .venv-genesis/installed
 	$(BIN)/python benchmarks/speed.py --genesis .venv-genesis/bin/python

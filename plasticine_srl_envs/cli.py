@@ -1,21 +1,24 @@
 """The `plasticine` command. Each function is a verb, and its docstring is its help."""
 
+import dataclasses
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import tyro
 
-from . import limits, representation
+from . import agents, limits, representation
 from .representation import Training
 from .storage import runs
 from .study import collection, evaluation, pictures, policies
 from .study import demo as demonstration
 from .study.collection import Collection
+from .study.conduct import Machines, Scope, Study
 from .study.evaluation import Evaluation
 from .study.recipes import Env, Observation, Recipe, Simulation
+from .study.sizes import NOTES, PRESETS, Sizes
 from .tasks.names import TASKS
 
 Task = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="TASK", help=f"{', '.join(TASKS)}, or a task file.")]
@@ -85,9 +88,9 @@ def _report(results: Mapping[str, Any], out: Path) -> None:
 def mbpo(
     task: Task,
     out: Out,
-    episodes: Episodes = 200,
+    episodes: Episodes = agents.base.EPISODES,
     envs: int = 1,
-    learning_rate: float = 2e-3,
+    learning_rate: float = agents.mbpo.LEARNING_RATE,
     require_gradient: bool = True,
     seed: int = 0,
     observation: Observation = Observation(),
@@ -107,10 +110,10 @@ def mbpo(
 def td3(
     task: Task,
     out: Out,
-    episodes: Episodes = 1000,
+    episodes: Episodes = agents.td3.EPISODES,
     envs: int = 1,
-    learning_rate: float = 3e-4,
-    random_steps: int = 2500,
+    learning_rate: float = agents.td3.LEARNING_RATE,
+    random_steps: int = agents.td3.RANDOM_STEPS,
     seed: int = 0,
     observation: Observation = Observation(),
     env: Env = Env(),
@@ -129,8 +132,8 @@ def td3(
 def optimize(
     task: Task,
     out: Out,
-    episodes: Episodes = 200,
-    learning_rate: float = 0.04,
+    episodes: Episodes = agents.base.EPISODES,
+    learning_rate: float = agents.trajectory.LEARNING_RATE,
     guide: Literal["soft", "hard"] = "soft",
     seed: int = 0,
     env: Env = Env(),
@@ -214,7 +217,46 @@ def demo(
     print(f"See {out / 'mbpo' / 'episode.gif'} and {out / 'curve.png'}")
 
 
-_VERBS: Sequence[Callable[..., None]] = (demo, collect, train, evaluate, mbpo, td3, optimize, play)
+#: Each size of a study, to change from the preset's.
+Changes = dataclasses.make_dataclass(
+    "Changes",
+    [
+        (field.name, Annotated[get_args(field.type)[0] | None, tyro.conf.arg(help=f"{NOTES[field.name]}.")], None)
+        for field in dataclasses.fields(Sizes)
+    ],
+    namespace={"__doc__": "Sizes. Default: the preset's."},
+    frozen=True,
+)
+
+
+def study(
+    out: Out,
+    preset: Literal["quick", "laptop", "paper"] = "laptop",
+    estimate: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False,
+    scope: Scope = Scope(),
+    machines: Machines = Machines(),
+    sizes: Changes = Changes(),  # type: ignore[valid-type]  # noqa: B008
+    overwrite: Overwrite = False,
+) -> None:
+    """Run every experiment of the DiffSRL paper, and write a report.
+
+    Args:
+        preset: quick takes minutes and laptop a night; paper has the paper's sizes.
+        estimate: Only print the time and disk that it would take.
+    """
+    planned = Study(out, dataclasses.replace(PRESETS[preset], **_given(**vars(sizes))), scope, machines)
+    print(planned.estimate(overwrite), flush=True)
+    if estimate:
+        return
+    failures = planned.run(overwrite)
+    print(f"See {out / 'report' / 'index.html'}")
+    for name, error in failures.items():
+        print(f"{name} failed. {error}")
+    if failures:
+        raise ValueError(f"{len(failures)} jobs failed; see {out / 'jobs'}/*/logs. The same command tries them again.")
+
+
+_VERBS: Sequence[Callable[..., None]] = (demo, collect, train, evaluate, mbpo, td3, optimize, play, study)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

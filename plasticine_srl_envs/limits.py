@@ -12,6 +12,7 @@ CLOUD_POINTS = 2_000_000
 CLOUD_FILE_BYTES = 128 * 2**20
 TASK_FILE_BYTES = 256 * 2**10
 IMAGE_SIDE = 4096
+SEEDS = 100
 
 
 def count(name: str, value: object, most: int | None = None, least: int = 1) -> int:

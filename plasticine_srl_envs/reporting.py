@@ -6,6 +6,10 @@ from rich import progress
 from rich.console import Console
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds / 3600:.1f} hours" if seconds >= 5400 else f"{seconds / 60:.0f} minutes"
+
+
 class Reporter:
     """Use it in a `with`. The bar goes to stderr; the log goes to `tensorboard/` in the folder."""
 

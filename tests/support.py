@@ -33,6 +33,13 @@ def make_vec(task="Rope", num_envs=2, **settings):
     return gym.make_vec(f"Plasticine{task}-v0", num_envs, **{"n_particles": SMALL, "device": "cpu"} | settings)
 
 
+def small_frames(folder):
+    """The built-in Rope as a user's file, with small frames."""
+    text = (ROOT / "assets" / "tasks" / "rope.yaml").read_text()
+    (folder / "my rope.yaml").write_text(text.replace("camera: {", "camera: {width: 48, height: 48, "))
+    return folder / "my rope.yaml"
+
+
 def push(task, steps, batch=1, seed=0):
     """Random actions (steps, batch, action) that take each tool into the material."""
     actions = np.random.default_rng(seed).uniform(-0.3, 0.3, (steps, batch, task.action_size))

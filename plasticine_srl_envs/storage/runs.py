@@ -23,6 +23,7 @@ _OURS = (
     *("returns.csv", "curve.png", "rollouts.png", "episode.gif", "key-frames.png", "td3.zip"),
     *("encoder.safetensors", "policy.safetensors", _PROGRESS, _RECORD),
 )
+_OURS_IN_A_STUDY = ("jobs", "report")
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -65,7 +66,8 @@ def open_run(
         ) from None
     try:
         if overwrite:
-            for path in (path for pattern in _OURS for path in folder.glob(pattern)):
+            patterns = (*_OURS_IN_A_STUDY, *_OURS) if job == "study" else _OURS
+            for path in (path for pattern in patterns for path in folder.glob(pattern)):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
         if not (folder / _RECORD).exists():
             versions = {"python": platform.python_version()} | {name: metadata.version(name) for name in _PACKAGES}

@@ -4,6 +4,7 @@ import importlib.util
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import imageio.v3 as imageio
 import numpy as np
@@ -12,6 +13,8 @@ from matplotlib.ticker import MaxNLocator
 
 from ..envs.episodes import METADATA
 from ..storage import files
+
+KEY_FRAMES = 6
 
 
 def check_video(path: Path) -> None:
@@ -27,8 +30,12 @@ def write_video(path: Path, frames: Sequence[np.ndarray]) -> None:
     files.write_bytes(path, imageio.imwrite("<bytes>", np.stack(frames), extension=kind, **options))
 
 
-def key_frames(frames: Sequence[np.ndarray], count: int = 6) -> np.ndarray:
-    return np.hstack([frames[index] for index in np.linspace(0, len(frames) - 1, count).round().astype(int)])
+def key_steps(frames: int) -> list[int]:
+    return np.linspace(0, frames - 1, KEY_FRAMES).round().astype(int).tolist()
+
+
+def key_frames(frames: Sequence[np.ndarray]) -> np.ndarray:
+    return np.hstack([frames[index] for index in key_steps(len(frames))])
 
 
 def write_image(path: Path, image: np.ndarray) -> None:
@@ -40,24 +47,57 @@ def _write_figure(path: Path, figure: Figure) -> None:
     files.write_bytes(path, buffer.getbuffer())
 
 
-def write_curves(path: Path, title: str, curves: Mapping[str, Sequence[float]], random: float | None = None) -> None:
-    figure = Figure((6.4, 3.8), layout="constrained")
-    axes = figure.subplots()
-    for name, returns in curves.items():
-        axes.plot(range(1, len(returns) + 1), returns, label=name)
-    if random is not None:
-        axes.axhline(random, color="gray", linestyle="--", label="Random actions")
-    axes.set(xlabel="Episode", ylabel="Return")
-    axes.set_title(title, parse_math=False)
+class Panel(NamedTuple):
+    """`curves` are by name, each a curve for every seed. They run over episodes, unless `x` is given."""
+
+    title: str
+    curves: Mapping[str, Sequence[Sequence[float]]]
+    random: float | None = None
+    x: Sequence[int] | None = None
+    x_label: str = "Episode"
+    y_label: str = "Return"
+
+
+def _draw(axes: Any, panel: Panel) -> None:
+    lines, names = [], []
+    for index, (name, seeds) in enumerate(panel.curves.items()):
+        if len(seeds):
+            mean, color = np.mean(seeds, 0), f"C{index}"
+            x, style = panel.x or range(1, len(mean) + 1), "-" if index < 10 else ":"
+            lines += axes.plot(x, mean, style, color=color, marker="o" if panel.x else None, linewidth=1.3)
+            names.append(name)
+            if len(seeds) > 1:
+                deviation = np.std(seeds, 0, ddof=1)
+                axes.fill_between(x, mean - deviation, mean + deviation, color=color, alpha=0.15, linewidth=0)
+    if panel.random is not None:
+        lines.append(axes.axhline(panel.random, color="gray", linestyle="--", linewidth=1))
+        names.append("Random actions")
+    axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
+    axes.set_title(panel.title, parse_math=False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    if len(lines) > 1:
+        axes.legend(
+            lines, names, frameon=False, fontsize="small", ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.18)
+        )
+
+
+def write_panels(path: Path, panels: Sequence[Panel]) -> None:
+    """Two to a row, each with the mean and the standard deviation over seeds."""
+    columns, rows = min(2, len(panels)), -(-len(panels) // 2)
+    figure = Figure((6 * columns, 4.4 * rows), layout="constrained")
+    for index, panel in enumerate(panels, 1):
+        _draw(figure.add_subplot(rows, columns, index), panel)
     _write_figure(path, figure)
 
 
-def write_rows(path: Path, rows: Mapping[str, Sequence[np.ndarray]], columns: Sequence[str]) -> None:
+def write_curves(path: Path, title: str, curves: Mapping[str, Sequence[float]], random: float | None = None) -> None:
+    write_panels(path, [Panel(title, {name: [returns] for name, returns in curves.items()}, random)])
+
+
+def write_rows(path: Path, rows: Mapping[str, Sequence[np.ndarray]], columns: Sequence[str], side: float = 2.4) -> None:
     """Frames in a labelled table."""
-    figure = Figure((2.4 * len(columns), 2.45 * len(rows)), layout="constrained")
+    figure = Figure((side * len(columns), side * len(rows) + 0.1), layout="constrained")
     table = figure.subplots(
         len(rows), len(columns), squeeze=False, subplot_kw={"xticks": [], "yticks": [], "frame_on": False}
     )

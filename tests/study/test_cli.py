@@ -12,7 +12,7 @@ import imageio.v3 as imageio
 import pytest
 import torch
 from stable_baselines3 import TD3
-from support import ROOT, SMALL, like
+from support import ROOT, SMALL, like, small_frames
 
 from plasticine_srl_envs import cli
 from plasticine_srl_envs.storage import runs
@@ -43,17 +43,8 @@ def fails(run, capsys):
     return fails
 
 
-def task_file(folder):
-    """The built-in Rope as a user's file, with small frames."""
-    text = (
-        (ROOT / "assets" / "tasks" / "rope.yaml").read_text().replace("camera: {", "camera: {width: 48, height: 48, ")
-    )
-    (folder / "my rope.yaml").write_text(text)
-    return folder / "my rope.yaml"
-
-
 def test_the_demo_runs_on_a_task_file_and_its_runs_play_from_their_folders_alone(run, fails, tmp_path):
-    source = task_file(tmp_path)
+    source = small_frames(tmp_path)
     printed = dict(
         re.findall(r"(MBPO|TD3|Random) +(\S+)", run("demo --length 0.05 --n-particles 64 --out demo", source))
     )
@@ -73,7 +64,12 @@ def test_the_demo_runs_on_a_task_file_and_its_runs_play_from_their_folders_alone
 
 def test_a_users_wrapper_by_import_path_is_imported_again_only_on_request(run, fails, tmp_path):
     encoder = f"{ROOT / 'examples' / 'frozen_encoder.py'}:SoftOccupancy"
-    run("mbpo --episodes 2 --envs 2 --cameras 2 --n-particles 64 --out mine", task_file(tmp_path), "--encoder", encoder)
+    run(
+        "mbpo --episodes 2 --envs 2 --cameras 2 --n-particles 64 --out mine",
+        small_frames(tmp_path),
+        "--encoder",
+        encoder,
+    )
     assert "--trust" in fails("play mine")
     assert "Return" in run("play mine --trust")
 
@@ -89,8 +85,7 @@ def test_a_users_network_and_method_by_import_path(run, fails, data, monkeypatch
 
 
 @pytest.mark.parametrize("method", ["autoencoder", "inverse", None])
-def test_evaluate_with_its_own_decoder_or_a_new_one(run, data, checkpoint, tmp_path, method, monkeypatch):
-    monkeypatch.setattr(evaluation.reward_error, "__kwdefaults__", {"updates": 200})
+def test_evaluate_with_its_own_decoder_or_a_new_one(run, data, checkpoint, tmp_path, method):
     encoder = checkpoint(method) if method else "downsample"
     printed = run("evaluate --out e --windows 4 --horizon 3 --decoder-epochs 1 --encoder", encoder, data("Chopsticks"))
     results = json.loads((tmp_path / "e" / "results.json").read_text())
@@ -104,8 +99,8 @@ def test_evaluate_with_its_own_decoder_or_a_new_one(run, data, checkpoint, tmp_p
 def test_the_metrics_tell_good_latents_from_bad():
     latents = like(torch.zeros(600, 8))
     losses, splits = latents[:, 0] + latents[:, 1].abs(), [slice(400), slice(400, 500), slice(500, 600)]
-    assert evaluation.reward_error(*((latents[s], losses[s]) for s in splits), updates=300) < 0.02
-    assert evaluation.reward_error(*((latents[s, 2:], losses[s]) for s in splits), updates=300) > 1
+    assert evaluation.reward_error(*((latents[s], losses[s]) for s in splits)) < 0.02
+    assert evaluation.reward_error(*((latents[s, 2:], losses[s]) for s in splits)) > 1
     assert evaluation.collapse(latents)["effective_rank"] == pytest.approx(8, abs=0.3)
     assert [evaluation.collapse(z)["collapsed"] for z in (latents, 5 + 1e-3 * latents, 0 * latents)] == [
         False,
@@ -122,6 +117,7 @@ def test_mistakes_print_one_line_and_write_nothing(fails, data, checkpoint, tmp_
         ("optimize Rope --target gone.npy --out x", [], "gone.npy"),
         ("mbpo Rope --episodes 0 --out x", [], "episodes must be at least 1"),
         ("mbpo Rope --envs 0 --out x", [], "envs"),
+        ("mbpo Move --encoder diffsrl --out x", [], "plasticine collect Move --out data && plasticine train"),
         ("mbpo Rope --encoder gone --out x", [], "no encoder checkpoint at gone"),
         ("mbpo Rope --encoder gone:Mine --out x", [], "Cannot import 'gone:Mine'"),
         ("td3 Rope --encoder json:JSONDecoder --out x", [], "subclass of LatentObservation"),
@@ -146,7 +142,7 @@ def test_mistakes_print_one_line_and_write_nothing(fails, data, checkpoint, tmp_
     ],
 )
 def test_a_stopped_job_resumes_to_the_result_of_an_unbroken_one(run, fails, tmp_path, line, sign, stop, results):
-    line, source, broken = f"{line} --n-particles 64", task_file(tmp_path), tmp_path / "broken"
+    line, source, broken = f"{line} --n-particles 64", small_frames(tmp_path), tmp_path / "broken"
     code = "from plasticine_srl_envs import cli; cli.runs.Progress.shortest_interval = 0; cli.main()"
     arguments = [sys.executable, "-c", code, *line.split(), source, "--out", broken]
     with subprocess.Popen(
