@@ -26,7 +26,7 @@ LEARNING_RATE = 1.5e-3
 _TYPICAL_MOVE = 0.1
 # How much the policy's inputs change over a typical move of the material, of a tool, and from a knot to the next.
 # Feedback starts weak because strong feedback gives wild gradients.
-_LATENT_GAIN, _TOOL_GAIN, _CLOCK_GAIN = 0.3, 0.15, 20.0
+_LATENT_GAIN, _TOOL_GAIN, _CLOCK_GAIN = 0.1, 0.15, 20.0
 #: The steps that remain are coded by interpolating between this many inputs. From one number alone a network
 #: is slow to learn that an episode has phases, such as gripping and then lifting, and settles for one motion.
 _KNOTS = 25
@@ -44,9 +44,6 @@ class Policy(nn.Module):
         self.network = head(2 * observation_size + _KNOTS, action_size)
         self.register_buffer("center", torch.zeros(observation_size))
         self.register_buffer("scale", torch.ones(observation_size))
-        with torch.no_grad():
-            for parameter in self.network[-1].parameters():
-                parameter.mul_(0.01)
 
     def forward(self, now: Tensor, before: Tensor, steps: Tensor) -> Tensor:
         """(batch, observation) twice, and the steps taken (batch,) -> actions (batch, action)."""
@@ -54,6 +51,13 @@ class Policy(nn.Module):
         clock = _CLOCK_GAIN * (1 - (knot - torch.arange(_KNOTS).to(now)).abs()).relu()
         frames = [(frame - self.center) * self.scale for frame in (now, before)]
         return self.network(torch.cat([*frames, clock], -1)).tanh()
+
+    @torch.no_grad()
+    def start_still(self) -> None:
+        """Make the first actions a tremor about zero. A tool at rest sits on kinks of contact and friction, and
+        the least steady drift would give the gradient of one side alone, which can be a poor optimum's."""
+        start = self.center.expand(self.sizes[2], -1)
+        self.network[-1].bias -= self(start, start, torch.arange(len(start), device=start.device)).mean(0)
 
 
 class MBPO(Agent):
@@ -102,6 +106,7 @@ class MBPO(Agent):
             torch.manual_seed(self.seed)
             self.model = Policy(size, chain.task.action_size, chain.horizon).to(chain.task.device, chain.task.dtype)
         self._set_input_scale(chain)
+        self.model.start_still()
         self.optimizers = [torch.optim.Adam(self.model.parameters(), betas=(0.5, 0.9), fused=True)]
 
     @torch.no_grad()
