@@ -92,7 +92,13 @@ class Encoder(nn.Module):
         return self.network((observed > 0) * (2 + (middle - observed) / (2 * self.description.scale)))
 
     def forward(self, observed: Tensor) -> Tensor:
-        return (self.features(observed) - self.mean) / self.deviation
+        return (self.features(observed) - self.mean) / self.unit
+
+    @property
+    def unit(self) -> Tensor:
+        """What gives the latent a length of about one. With a deviation of one in each of 1,024 values
+        that move together, a few steps of Adam saturate the actor of a stock TD3 for good."""
+        return self.deviation * len(self.deviation) ** 0.5
 
     def encode(self, observed: Any) -> Any:
         """One observation or a batch, such as any (n, 3) array in the task's coordinates. Returns a NumPy array."""
@@ -110,14 +116,10 @@ class Encoder(nn.Module):
         return latents.view(*observed.shape[: -len(shape)], -1).cpu().numpy()
 
     def calibrate(self, features: Tensor) -> None:
-        """Set the standardisation from a sample of `features`: zero mean, equal deviations, and a length of about one.
-
-        With a deviation of one in each of 1,024 values that move together, a few steps of Adam
-        saturate the actor of a stock TD3 for good.
-        """
+        """Set the standardisation from a sample of `features`."""
         mean, deviation = standardization(features)
         self.mean.copy_(mean)
-        self.deviation.copy_(deviation * len(deviation) ** 0.5)
+        self.deviation.copy_(deviation)
         if isinstance(self.network, PointEncoder):
             self.network.typical.copy_(mean)
 

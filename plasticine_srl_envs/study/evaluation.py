@@ -99,7 +99,7 @@ def _raw(chain: Chain, latents: Tensor) -> Tensor:
     """Before a learned wrapper's standardisation."""
     wrapper = chain.wrappers[-1]
     return (
-        latents * wrapper.encoder.deviation + wrapper.encoder.mean
+        latents * wrapper.encoder.unit + wrapper.encoder.mean
         if isinstance(wrapper, LearnedObservation)
         else latents
     )
