@@ -120,8 +120,6 @@ class Encoder(nn.Module):
         mean, deviation = standardization(features)
         self.mean.copy_(mean)
         self.deviation.copy_(deviation)
-        if isinstance(self.network, PointEncoder):
-            self.network.typical.copy_(mean)
 
     def save(self, path: str | os.PathLike[str], decoder: nn.Module | None = None, half: bool = False) -> None:
         """With `half`, the weights are stored in float16. The standardisation never is."""

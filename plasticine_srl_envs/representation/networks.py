@@ -1,6 +1,5 @@
 """The point-cloud encoder and decoder (PCN, Yuan et al. 2018), and small networks beside them."""
 
-import functools
 import itertools
 from typing import Any
 
@@ -8,32 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .arithmetic import linear, working_type
+from .pointwise import Layer, patches, pool
 from .regression import ROWS, regress, standardization
 
-#: Points in the encoder at once on a CPU: their activations then stay in cache.
-_CHUNK = 1024
-#: Winners are found among groups of this many points first, since `amax` is far faster than `argmax`.
-_GROUP = 64
 #: Of `PointDecoder.fit`.
 _COMPONENTS, _FIT_EPOCHS = 128, 24
-
-
-@functools.cache
-def has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
-
-
-def _working_type(like: Tensor, bfloat16: bool) -> torch.dtype:
-    return torch.bfloat16 if bfloat16 and like.dtype == torch.float32 and has_bfloat16(like.device) else like.dtype
-
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear` on rows (n, k). As a convolution, float32 runs on oneDNN, which can be twice as fast."""
-    if x.dtype != torch.float32 or x.is_cuda:
-        return functional.linear(x, weight, bias)
-    return functional.conv2d(x[None, None].permute(0, 3, 1, 2), weight[..., None, None], bias)[0, :, 0].T
 
 
 def mlp(*widths: int) -> nn.Sequential:
@@ -44,31 +23,6 @@ def mlp(*widths: int) -> nn.Sequential:
 def head(inputs: int, outputs: int) -> nn.Sequential:
     """The three-layer network of width 256 that methods put on a latent."""
     return mlp(inputs, 256, 256, outputs)
-
-
-class _Pool:
-    """A running maximum over chunks of points, and the point that gave it."""
-
-    def __init__(self, track: bool) -> None:
-        self._track = track
-        self._values: list[Tensor] = []
-        self._winners: list[Tensor] = []
-        self._seen = 0
-
-    def add(self, features: Tensor) -> None:
-        if self._track:
-            groups = features.unflatten(0, (-1, _GROUP))
-            values, group = groups.amax(1).max(0)
-            within = groups.gather(0, group.expand(1, _GROUP, -1))[0].max(0).indices
-            self._winners.append(self._seen + group * _GROUP + within)
-        else:
-            values = features.amax(0)
-        self._values.append(values)
-        self._seen += len(features)
-
-    def result(self) -> tuple[Tensor, Tensor]:
-        values, chunk = torch.stack(self._values).max(0)
-        return values, torch.stack(self._winners).gather(0, chunk[None])[0] if self._track else chunk
 
 
 class PointEncoder(nn.Module):
@@ -86,9 +40,6 @@ class PointEncoder(nn.Module):
         self.use_bfloat16 = bfloat16
         self.lift, self.local = nn.Linear(3, 128), nn.Linear(128, 256)
         self.mix, self.out = nn.Linear(512, 512), nn.Linear(512, latent_size)
-        # A typical latent. The scan rounds only the difference from it, which keeps bfloat16's error small.
-        self.typical: Tensor
-        self.register_buffer("typical", torch.zeros(latent_size))
 
     def forward(self, points: Tensor) -> Tensor:
         track = torch.is_grad_enabled() and any(t.requires_grad for t in (points, *self.parameters()))
@@ -101,26 +52,24 @@ class PointEncoder(nn.Module):
 
     def _scan(self, clouds: Tensor, track: bool) -> tuple[Tensor, Tensor, Tensor]:
         """The latents and, if tracked, each pool's winners. A cloud at a time, so that a batch changes no bit."""
-        dtype, n = _working_type(clouds, self.use_bfloat16), clouds.shape[1]
-        # No ReLU lies between `local` and `mix`, so the points' half of `mix` acts straight on the lifted points.
+        dtype, results = working_type(clouds, self.use_bfloat16), []
         mix_own, mix_pooled = self.mix.weight.split(256, 1)
-        mix_bias = functional.linear(self.local.bias, mix_own, self.mix.bias)
-        weights = self.local.weight, self.local.bias, mix_own @ self.local.weight, self.out.weight
-        local, local_bias, mix, out = (weight.to(dtype) for weight in weights)
-        shift = (self.out.bias - self.typical).to(dtype)
-        padded = torch.arange(n + -n % _GROUP, device=clouds.device) % n  # Repeats change no maximum.
-        results, size = [], len(padded) if clouds.is_cuda else _CHUNK
-        for cloud in clouds[:, padded]:
-            first, second = _Pool(track), _Pool(track)
-            lifted = [self.lift(chunk).to(dtype).relu_() for chunk in cloud.split(size)]
-            for chunk in lifted:
-                first.add(_linear(chunk, local, local_bias))
-            pooled, first_winners = first.result()
-            context = functional.linear(pooled.to(clouds.dtype), mix_pooled, mix_bias).to(dtype)
-            for chunk in lifted:
-                second.add(_linear(_linear(chunk, mix, context).relu_(), out, shift))
-            latent, second_winners = second.result()
-            results.append((latent + (self.out.bias - shift), first_winners % n, second_winners % n))
+        local, mix, out = (weight.to(dtype).contiguous() for weight in (self.local.weight, mix_own, self.out.weight))
+        for cloud in clouds:
+            indices = patches(cloud)
+            points = cloud[indices]
+            middles = points[:, points.shape[1] // 2]
+            lifted = self.lift(middles)
+            layers = [
+                Layer(offsets, self.lift.weight).through_relu(middle, local)
+                for offsets, middle in zip(points - middles[:, None], lifted, strict=True)
+            ]
+            features = self.local(lifted.relu())
+            pooled, first = pool(layers, features, indices, track)
+            mixed = functional.linear(features, mix_own, functional.linear(pooled, mix_pooled, self.mix.bias))
+            layers = [layer.then(mix).through_relu(middle, out) for layer, middle in zip(layers, mixed, strict=True)]
+            latent, second = pool(layers, self.out(mixed.relu()), indices, track)
+            results.append((latent, first, second))
         latents, firsts, seconds = map(torch.stack, zip(*results, strict=True))
         return latents, firsts, seconds
 
@@ -180,7 +129,7 @@ class PointDecoder(nn.Module):
         network, updates = nn.Sequential(self.trunk, last), _FIT_EPOCHS * len(inputs) // ROWS + 1
 
         def error(rows: Tensor) -> Tensor:
-            with torch.autocast(inputs.device.type, torch.bfloat16, _working_type(inputs, True) != inputs.dtype):
+            with torch.autocast(inputs.device.type, torch.bfloat16, working_type(inputs, True) != inputs.dtype):
                 return (network(inputs[rows]) - codes[rows] / unit).norm(dim=1).mean()
 
         regress(network, error, len(inputs), updates)
@@ -193,13 +142,11 @@ class PointDecoder(nn.Module):
     def forward(self, latents: Tensor) -> Tensor:
         """(batch, latent) -> (batch, N, 3)."""
         coarse = self.coarse(self.trunk(latents)).unflatten(1, (-1, 3))
-        dtype = _working_type(latents, self.use_bfloat16)
+        dtype = working_type(latents, self.use_bfloat16)
         weights = (self.from_point.weight, self.hidden.weight, self.hidden.bias, self.residual.weight)
         lift, hidden, hidden_bias, out = (weight.to(dtype) for weight in weights)
         residuals = [  # The latent's half of the first layer is the same for every point, so it is a bias.
-            functional.linear(
-                _linear(functional.linear(points, lift, context).relu_(), hidden, hidden_bias).relu(), out
-            )
+            functional.linear(linear(functional.linear(points, lift, context).relu_(), hidden, hidden_bias).relu(), out)
             for points, context in zip(coarse.to(dtype), self.from_latent(latents).to(dtype), strict=True)
         ]
         return coarse + torch.stack(residuals) + self.residual.bias

@@ -15,10 +15,9 @@ class Untrained(LatentObservation):
         super().__init__(env)
         start = torch.tensor(self.task.start_points, dtype=torch.float32)
         self.center, self.scale = start.mean(0), float((start - start.mean(0)).square().mean().sqrt())
-        with torch.random.fork_rng([]), torch.no_grad():
+        with torch.random.fork_rng([]):
             torch.manual_seed(0)
             self.network = PointEncoder()
-            self.network.typical.copy_(self.encode(start[None])[0])
 
     def encode(self, points: Tensor) -> Tensor:
         return self.network((points - self.center.to(points)) / self.scale)

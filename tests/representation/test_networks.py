@@ -2,7 +2,8 @@ import pytest
 import torch
 from support import like
 
-from plasticine_srl_envs.representation.networks import PointDecoder, PointEncoder, has_bfloat16
+from plasticine_srl_envs.representation.arithmetic import BatchedBfloat16Linear, has_bfloat16
+from plasticine_srl_envs.representation.networks import PointDecoder, PointEncoder
 
 
 def plain_encoder(net, points):
@@ -26,11 +27,11 @@ def assert_same_with_gradients(fast, plain, inputs, tolerance):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.float32, 1e-4)])
-@pytest.mark.parametrize("n", [1, 70, 1100])
-def test_the_fast_encoder_is_the_plain_one(n, dtype, tolerance):
+@pytest.mark.parametrize(("n", "widths"), [(1, [1, 1, 1]), (70, [1, 1, 1]), (1100, [1, 1, 1]), (1100, [0.1, 0.1, 1])])
+def test_the_fast_encoder_is_the_plain_one(n, widths, dtype, tolerance):
     torch.manual_seed(0)
-    net, points = PointEncoder(bfloat16=False).to(dtype), torch.randn(2, n, 3, dtype=dtype, requires_grad=True)
-    net.typical.normal_()
+    net = PointEncoder(bfloat16=False).to(dtype)
+    points = (torch.randn(2, n, 3, dtype=dtype) * torch.tensor(widths)).requires_grad_()
     assert_same_with_gradients(net(points), plain_encoder(net, points), [points, *net.parameters()], tolerance)
 
 
@@ -52,3 +53,14 @@ def test_bfloat16_stays_close_and_gives_one_value_with_or_without_gradients():
     assert torch.cosine_similarity(*gradients, dim=0) > 0.99
     with torch.no_grad():
         assert torch.equal(net(points), fast)
+
+
+@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="needs a processor with bfloat16")
+def test_td3s_layers_round_only_a_large_batch():
+    torch.manual_seed(0)
+    layer, rows = BatchedBfloat16Linear(300, 256), torch.randn(256, 300)
+    fast, plain = layer(rows), torch.nn.Linear.forward(layer, rows)
+    assert fast.dtype == torch.float32
+    assert not torch.equal(fast, plain)
+    assert_same_with_gradients(fast, plain, list(layer.parameters()), 0.01)
+    assert torch.equal(layer(rows[:8]), torch.nn.Linear.forward(layer, rows[:8]))
