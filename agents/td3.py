@@ -14,12 +14,14 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecMonitor
 
 from plasticine_srl_envs import limits
+from plasticine_srl_envs.representation.arithmetic import BatchedBfloat16Linear
 from plasticine_srl_envs.storage import tensors
 from plasticine_srl_envs.wrappers.sb3 import SB3VecEnv
 
 from .base import Agent, step_counts
 
 EPISODES, LEARNING_RATE, RANDOM_STEPS = 1000, 3e-4, 2500
+_WIDTH = 256
 _BUFFERS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 
 
@@ -68,10 +70,13 @@ class TD3Agent(Agent):
             learning_starts=random_steps,
             batch_size=256,
             action_noise=NormalActionNoise(np.zeros(chain.task.action_size), np.full(chain.task.action_size, noise)),
-            policy_kwargs={"net_arch": [256, 256], "optimizer_kwargs": {"fused": True}},
+            policy_kwargs={"net_arch": [_WIDTH, _WIDTH], "optimizer_kwargs": {"fused": True}},
             seed=self.seed,
             device=chain.task.device,
         )
+        for layer in self.sb3.policy.modules():  # The hidden layers take most of an update's time.
+            if isinstance(layer, torch.nn.Linear) and layer.out_features == _WIDTH:
+                layer.__class__ = BatchedBfloat16Linear
         self.sb3.set_logger(Logger(None, []))
         self.model, self.optimizers = self.sb3.policy, [self.sb3.actor.optimizer, self.sb3.critic.optimizer]
 
