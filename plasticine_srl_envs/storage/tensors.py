@@ -34,8 +34,11 @@ def save(path: str | os.PathLike[str], kind: str, content: Mapping[str, Any]) ->
     first = {tensor.untyped_storage().data_ptr(): key for key, tensor in tensors.items()}
     tensors |= {key: tensor.clone() for key, tensor in tensors.items() if key not in first.values()}
     with files.replacing(Path(path)) as draft:
+        draft.touch()
+        usual = draft.stat().st_mode
         try:
             save_file(tensors, draft, metadata)
+            draft.chmod(usual)  # Safetensors makes its files private, whatever the umask.
         except SafetensorError as error:
             raise OSError(errno.EIO, f"Writing failed ({error})", os.fspath(path)) from None
 

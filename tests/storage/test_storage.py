@@ -22,6 +22,12 @@ def test_nested_content_comes_back(tmp_path):
     assert loaded["b"][1:] == [1.5, None]
 
 
+def test_weights_are_as_readable_as_any_other_file(tmp_path):
+    tensors.save(tmp_path / "weights", "policy", {"weight": torch.ones(2)})
+    (tmp_path / "other").touch()
+    assert (tmp_path / "weights").stat().st_mode == (tmp_path / "other").stat().st_mode
+
+
 def test_a_later_format_version_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(tensors.files.VERSIONS, "policy", 2)
