@@ -23,8 +23,8 @@ def test_trajectory_optimisation_improves_and_its_actions_earn_its_return():
 
 
 def test_at_softness_zero_a_softer_gradient_guides_episodes_that_are_still_the_envs():
-    env = make("Chopsticks", n_particles=500, softness=0)
-    guided, exact = (TrajectoryOptimizer(env, seed=0, **s).learn(15) for s in ({}, {"guide_softness": 0}))
+    env = make(n_particles=500, softness=0)
+    guided, exact = (TrajectoryOptimizer(env, seed=0, **s).learn(20) for s in ({}, {"guide_softness": 0}))
     assert guided.returns[0] == exact.returns[0]
     assert max(guided.returns) > max(exact.returns) + 30
     assert play_episode(env, guided).total == pytest.approx(max(guided.returns), abs=0.5)
@@ -67,15 +67,15 @@ def test_a_vector_env_averages_the_gradient():
         return MBPO(env, seed=0, **settings).learn(8).returns
 
     single, batched = (
-        learned(Moments(make(max_episode_steps=15))),
-        Moments.vector(make_vec(num_envs=3, max_episode_steps=15)),
+        learned(Moments(make(max_episode_steps=15, dtype="float64"))),  # Training magnifies float32's rounding.
+        Moments.vector(make_vec(num_envs=3, max_episode_steps=15, dtype="float64")),
     )
-    assert learned(batched, action_noise=0) == pytest.approx(single, abs=1e-3)
+    assert learned(batched, action_noise=0) == pytest.approx(single, abs=1e-6)
     noisy = learned(batched)
     assert noisy[0] == pytest.approx(single[0], abs=1e-4)
     assert noisy[-1] != pytest.approx(single[-1], abs=1e-3)
 
-    variants = [lambda v=v: Moments(make(variant=v, max_episode_steps=15)) for v in (1, 2)]
+    variants = [lambda v=v: Moments(make(variant=v, max_episode_steps=15, dtype="float64")) for v in (1, 2)]
     both = learned(gym.vector.SyncVectorEnv(variants))
     assert both[0] == pytest.approx((single[0] + learned(variants[1]())[0]) / 2, abs=1e-5)
     assert both[-1] != pytest.approx(single[-1], abs=1e-3)
