@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import json
 import re
 import statistics
 import subprocess
@@ -8,6 +9,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+
+from plasticine_srl_envs import threads
+from plasticine_srl_envs.storage import files, runs
+from plasticine_srl_envs.study import graph, workers
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
@@ -54,3 +59,31 @@ def publish(page, name, text):
     content, found = re.subn(pattern, lambda _: text + "\n", path.read_text(encoding="utf-8"))
     assert found, f"{path} has no place for {name}"
     path.write_text(content, encoding="utf-8")
+
+
+def run_jobs(jobs):
+    """The unfinished ones, a core each."""
+    with workers.LocalWorkers() as executor:
+        outcomes = [outcome for outcome in graph.run(jobs, executor, threads.cores()) if outcome]
+    if errors := [f"{outcome.job.folder.name}: {outcome.error}" for outcome in outcomes if outcome.error]:
+        sys.exit("\n".join(errors))
+
+
+def record(path, jobs):
+    """What the finished jobs reported, a line each."""
+    found = {job.name: results for job in jobs if (results := runs.results(job.folder))}
+    rounded = json.loads(json.dumps(found), parse_float=lambda text: float(f"{float(text):.6g}"))
+    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(results)}" for name, results in rounded.items())
+    files.write_bytes(path, f"{{\n{lines}\n}}\n".encode())
+
+
+def restore(path, jobs):
+    """Mark the recorded jobs as finished, but for those whose files an unfinished job needs."""
+    recorded, needed = json.loads(path.read_bytes()) if path.exists() else {}, set()
+    for job in reversed(jobs):
+        if job.finished:
+            continue
+        if job.name in recorded and job.folder not in needed:
+            files.write_json(job.folder / "results.json", recorded[job.name])
+        else:
+            needed.update(job.needs)

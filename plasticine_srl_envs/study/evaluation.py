@@ -98,11 +98,7 @@ def _latents(chain: Chain, points: Tensor, tools: Tensor) -> Tensor:
 def _raw(chain: Chain, latents: Tensor) -> Tensor:
     """Before a learned wrapper's standardisation."""
     wrapper = chain.wrappers[-1]
-    return (
-        latents * wrapper.encoder.unit + wrapper.encoder.mean
-        if isinstance(wrapper, LearnedObservation)
-        else latents
-    )
+    return latents * wrapper.encoder.unit + wrapper.encoder.mean if isinstance(wrapper, LearnedObservation) else latents
 
 
 def _batches(
