@@ -76,8 +76,11 @@ def test_a_vector_env_averages_the_gradient():
     assert noisy[-1] != pytest.approx(single[-1], abs=1e-3)
 
     variants = [lambda v=v: Moments(make(variant=v, max_episode_steps=15, dtype="float64")) for v in (1, 2)]
-    both = learned(gym.vector.SyncVectorEnv(variants))
-    assert both[0] == pytest.approx((single[0] + learned(variants[1]())[0]) / 2, abs=1e-5)
+    agent = MBPO(gym.vector.SyncVectorEnv(variants), seed=0)
+    first, second = (play_episode(variant(), agent).total for variant in variants)
+    both = agent.learn(8).returns
+    assert both[0] == pytest.approx((first + second) / 2, abs=1e-5)
+    assert first != pytest.approx(second, abs=1e-3)
     assert both[-1] != pytest.approx(single[-1], abs=1e-3)
 
 

@@ -71,8 +71,9 @@ class RolloutOnly(methods.DiffSRL):
 
 
 @pytest.mark.parametrize("kind", [methods.DiffSRL, RolloutOnly])
-def test_diffsrl_learns_and_so_does_the_simulators_gradient_alone(data, checkpoint, kind):
-    init = checkpoint("autoencoder", "Rope")
+def test_diffsrl_learns_and_so_does_the_simulators_gradient_alone(data, checkpoint, kind, tmp_path):
+    # Without the decoder, whose regression would leave these few updates nothing to learn.
+    Encoder.load(checkpoint("autoencoder", "Rope")).save(init := tmp_path / "encoder.safetensors")
     trainer, before = trained(data(), kind, 40, init=init, horizon=2, batch_size=6, learning_rate=3e-4)
     assert trainer.validate() < 0.85 * before
     assert not torch.equal(trainer.method.encoder.network.lift.weight, Encoder.load(init).network.lift.weight)
