@@ -23,8 +23,9 @@ def patches(cloud: Tensor) -> Tensor:
     """Indices (patches, m) of slices across a cloud's widest axis. The last point repeats to fill them."""
     n = len(cloud)
     # Smaller patches switch fewer units, but each has its own weights to fold.
-    count = 1 if cloud.is_cuda else max(1, round(n**0.5 / 12))
-    size = -(-n // (count * _GROUP)) * _GROUP
+    most = 1 if cloud.is_cuda else max(1, round(n**0.5 / 12))
+    size = -(-n // (most * _GROUP)) * _GROUP
+    count = -(-n // size)
     order = cloud[:, cloud[:: 1 + n // 256].var(0, correction=0).argmax()].argsort()
     return order[torch.arange(count * size, device=cloud.device).clamp(max=n - 1)].view(count, size)
 
