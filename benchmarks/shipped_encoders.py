@@ -47,27 +47,39 @@ def measure(task, entry, out):
     evaluate(folder(task, FULL), Observation(encoder=entry.method or entry.frozen), out, EVALUATION)
 
 
+def job(task, name, function, *needs):
+    return Job(folder(task, name), partial(function, out=folder(task, name)), tuple(folder(task, n) for n in needs))
+
+
+def collection(task, n):
+    """With one seed, every size has the same actions in the same splits."""
+    return job(task, n, partial(collect, task, settings=Collection(windows=4800), simulation=Simulation(n_particles=n)))
+
+
+def training(task, name, method, *needs, **settings):
+    function = partial(train, folder(task, SMALL), method=method, settings=Training(**settings))
+    return job(task, name, function, SMALL, *needs)
+
+
+def start(task):
+    return training(task, "start", "autoencoder", epochs=3)
+
+
 def jobs(task):
-    def job(name, function, *needs):
-        return Job(folder(task, name), partial(function, out=folder(task, name)), tuple(folder(task, n) for n in needs))
-
-    def training(name, method, *needs, **settings):
-        return job(
-            name, partial(train, folder(task, SMALL), method=method, settings=Training(**settings)), SMALL, *needs
-        )
-
-    for n in (SMALL, FULL):  # With one seed, both have the same actions in the same splits.
-        yield job(n, partial(collect, task, settings=Collection(windows=4800), simulation=Simulation(n_particles=n)))
-    # E2C rebuilds two frames of each window.
-    trainings = {name: training(name, name, epochs=2 if name == "e2c" else 4) for name in methods.METHODS}
-    for e in (entries.DIFFSRL, entries.AS_MANY_UPDATES):
-        trainings[e.method] = training(e.method, e.method, "start", init=folder(task, "start"), epochs=1, **e.settings)
-    missing = {name: job for name, job in trainings.items() if not shipped.path(task, name).exists()}
-    if missing.keys() & {"diffsrl", "autoencoder"}:
-        yield training("start", "autoencoder", epochs=3)
-    yield from missing.values()
+    missing = [name for name in methods.METHODS if not shipped.path(task, name).exists()]
+    continued = {entry.method: entry for entry in (entries.DIFFSRL, entries.AS_MANY_UPDATES)}
+    yield collection(task, FULL)
+    if missing:
+        yield collection(task, SMALL)
+    if continued.keys() & missing:
+        yield start(task)
+    for name in missing:
+        if name in continued:
+            yield training(task, name, name, "start", init=folder(task, "start"), epochs=1, **continued[name].settings)
+        else:  # E2C rebuilds two frames of each window.
+            yield training(task, name, name, epochs=2 if name == "e2c" else 4)
     for entry in SCORED:
-        yield job(f"{entry.name}-metrics", partial(measure, task, entry), FULL, *missing.keys() & {entry.method})
+        yield job(task, f"{entry.name}-metrics", partial(measure, task, entry), FULL, *{entry.method} & {*missing})
 
 
 def rows(task):

@@ -65,10 +65,8 @@ def evaluate(
     limits.count("decoder_epochs", settings.decoder_epochs, least=0)
     recipe = dataclasses.replace(Recipe.of_run(dataset.folder, settings.device), observation=observation)
     (chain,) = unwrap(recipe.make())
-    test = dataset.windows("test", limits.count("horizon", settings.horizon))
-    if settings.windows is not None:
-        chosen = np.random.default_rng(0).permutation(len(test))[: limits.count("windows", settings.windows)]
-        test = [test[index] for index in sorted(chosen)]
+    most = None if settings.windows is None else limits.count("windows", settings.windows)
+    test = some_windows(dataset, "test", limits.count("horizon", settings.horizon), most)
     record = dataclasses.asdict(settings) | {"dataset": dataset.digest}
     with recipe.open_run(out, "evaluate", record, overwrite, dataset.folder) as folder, torch.random.fork_rng([]):
         if finished := runs.results(folder):
@@ -80,13 +78,19 @@ def evaluate(
         method = _decoder(dataset, chain, splits[0], settings, folder)
         torch.manual_seed(settings.seed)
         results = {
-            **_rollouts(dataset, test, chain, method, settings.horizon, folder),
+            **rollout_metrics(dataset, test, chain, method, settings.horizon, folder),
             "reward_mse": reward_error(*((frames.latents, frames.losses) for frames in splits)),
             "reward_variance": splits[2].losses.var().item(),
             **collapse(_raw(chain, splits[0].latents)),
         }
         runs.Progress(folder).finish(results)
     return results
+
+
+def some_windows(dataset: Dataset, split: str, horizon: int, most: int | None) -> list[Window]:
+    """The same random ones every time, in the dataset's order."""
+    windows = dataset.windows(split, horizon)
+    return [windows[index] for index in sorted(np.random.default_rng(0).permutation(len(windows))[:most])]
 
 
 @torch.no_grad()
@@ -192,9 +196,10 @@ def _decoder(dataset: Dataset, chain: Chain, frames: Frames, settings: Evaluatio
 
 
 @torch.no_grad()
-def _rollouts(
+def rollout_metrics(
     dataset: Dataset, windows: Sequence[Window], chain: Chain, method: Method, horizon: int, folder: Path
 ) -> dict[str, Any]:
+    """Simulate from the method's reconstruction of each window, and draw one in the folder."""
     simulator, distances, levels, shown = chain.task.simulator, [], [], None
     with Reporter("Simulating", math.ceil(len(windows) / _BATCH), 0, folder) as reporter:
         for batch in _batches(dataset, windows, horizon, chain):

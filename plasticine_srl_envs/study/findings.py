@@ -35,6 +35,15 @@ class Spread:
         return text if len(self.values) == self.planned else f"{text} ({len(self.values)} of {self.planned} seeds)"
 
 
+def number(value: object, style: str) -> str:
+    return "" if value is None else format(value, style)
+
+
+def style(measure: str) -> str:
+    """How to write an ablation's value."""
+    return ".4f" if "Chamfer" in measure else ".1f" if "return" in measure else "g"
+
+
 def results(jobs: Sequence[Job]) -> list[Row]:
     return [found for job in jobs if (found := runs.results(job.folder))]
 

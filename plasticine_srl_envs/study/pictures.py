@@ -76,7 +76,7 @@ def _draw(axes: Any, panel: Panel) -> None:
     axes.set_title(panel.title, parse_math=False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.spines[["top", "right"]].set_visible(False)
-    if len(lines) > 1 or len(panel.curves) > len(lines) > 0:
+    if lines:
         axes.legend(
             lines, names, frameon=False, fontsize="small", ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.18)
         )

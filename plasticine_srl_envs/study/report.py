@@ -47,7 +47,7 @@ def write_report(folder: Path, plans: Sequence[Plan], failures: Mapping[str, str
         for plan in plans
     ]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["number"] = lambda value, style: "" if value is None else format(value, style)
+    environment.filters |= {"number": findings.number, "style": findings.style}
     environment.filters["inline"] = lambda path: "data:image/png;base64," + base64.b64encode(path.read_bytes()).decode()
     page = environment.from_string((resources.files(__package__) / "report.html").read_text("utf-8")).render(
         tasks=tasks,
@@ -106,13 +106,14 @@ def _curves(folder: Path, plan: Plan) -> Path:
 
 
 def _key_frames(folder: Path, plan: Plan) -> Path | None:
-    strips = {title: first for title, (first, *_) in _titled(plan, "mbpo").items() if first.finished}
-    if not strips:
-        return None
+    strips = {title: first.folder / "key-frames.png" for title, (first, *_) in _titled(plan, "mbpo").items()}
     rows = {
-        title: np.hsplit(imageio.imread(job.folder / "key-frames.png"), pictures.KEY_FRAMES)
-        for title, job in strips.items()
+        title: np.hsplit(imageio.imread(strip), pictures.KEY_FRAMES)
+        for title, strip in strips.items()
+        if strip.exists()
     }
+    if not rows:
+        return None
     columns = [f"Step {step}" for step in pictures.key_steps(EPISODE_STEPS + 1)]
     pictures.write_rows(path := folder / f"figure-key-frames-{plan.folder.name}.png", rows, columns, side=1.7)
     return path
