@@ -1,6 +1,7 @@
 """The point-cloud encoder and decoder (PCN, Yuan et al. 2018), and small networks beside them."""
 
 import itertools
+from functools import partial
 from typing import Any
 
 import torch
@@ -47,8 +48,7 @@ class PointEncoder(nn.Module):
             latent, first, second = self._scan(points, track)
         if not track:
             return latent
-        sparse = self._on_winners(points, first, second)
-        return latent + (sparse - sparse.detach())
+        return _LastLayer.apply(latent, *self._on_winners(points, first, second), self.out.weight, self.out.bias)
 
     def _scan(self, clouds: Tensor, track: bool) -> tuple[Tensor, Tensor, Tensor]:
         """The latents and, if tracked, each pool's winners. A cloud at a time, so that a batch changes no bit."""
@@ -56,25 +56,25 @@ class PointEncoder(nn.Module):
         mix_own, mix_pooled = self.mix.weight.split(256, 1)
         local, mix, out = (weight.to(dtype).contiguous() for weight in (self.local.weight, mix_own, self.out.weight))
         for cloud in clouds:
-            indices = patches(cloud)
-            points = cloud[indices]
+            indices = patches(cloud, dtype)
+            points, fold = cloud[indices], len(indices) > 1
             middles = points[:, points.shape[1] // 2]
             lifted = self.lift(middles)
             layers = [
-                Layer(offsets, self.lift.weight).through_relu(middle, local)
+                Layer(offsets, self.lift.weight).through_relu(middle, local, fold)
                 for offsets, middle in zip(points - middles[:, None], lifted, strict=True)
             ]
             features = self.local(lifted.relu())
             pooled, first = pool(layers, features, indices, track)
             mixed = functional.linear(features, mix_own, functional.linear(pooled, mix_pooled, self.mix.bias))
-            layers = [layer.then(mix).through_relu(middle, out) for layer, middle in zip(layers, mixed, strict=True)]
+            layers = [layer.then(mix).through_relu(row, out, fold) for layer, row in zip(layers, mixed, strict=True)]
             latent, second = pool(layers, self.out(mixed.relu()), indices, track)
             results.append((latent, first, second))
         latents, firsts, seconds = map(torch.stack, zip(*results, strict=True))
         return latents, firsts, seconds
 
-    def _on_winners(self, points: Tensor, first: Tensor, second: Tensor) -> Tensor:
-        """The latents again, with each pooled value worked out from its own winner."""
+    def _on_winners(self, points: Tensor, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+        """The last layer's inputs (winners, 512) again, and the row (batch, latent) that gave each latent value."""
         batch, n, _ = points.shape
         starts = n * torch.arange(batch, device=points.device)[:, None]
 
@@ -86,10 +86,29 @@ class PointEncoder(nn.Module):
         pooled = self.local(lifted).gather(0, which)
         context = functional.linear(pooled, self.mix.weight[:, 256:], self.mix.bias)
         lifted, cloud, which = hidden(second)
-        mixed = (
-            functional.linear(self.local(lifted), self.mix.weight[:, :256]) + context.index_select(0, cloud)
-        ).relu()
-        return torch.stack([(mixed.index_select(0, rows) * self.out.weight).sum(-1) for rows in which]) + self.out.bias
+        mixed = functional.linear(self.local(lifted), self.mix.weight[:, :256]) + context.index_select(0, cloud)
+        return mixed.relu(), which
+
+
+class _LastLayer(torch.autograd.Function):
+    """Gives latents that are known already the gradient of `(inputs[rows] * weight).sum(-1) + bias`.
+
+    Both of its products are sparse, and as bags of embeddings they need no tensor of (batch, latent, 512).
+    """
+
+    @staticmethod
+    def forward(ctx: Any, latents: Tensor, inputs: Tensor, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs, rows, weight)
+        return latents.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, rows, weight = ctx.saved_tensors
+        bags, (ordered, order) = partial(functional.embedding_bag, mode="sum"), rows.flatten().sort(stable=True)
+        starts = torch.searchsorted(ordered, torch.arange(len(inputs), device=rows.device))
+        to_inputs = bags(order % len(weight), weight, starts, per_sample_weights=gradient.flatten()[order])
+        to_weight = bags(rows.T, inputs, per_sample_weights=gradient.T) if ctx.needs_input_grad[3] else None
+        return None, to_inputs, None, to_weight, gradient.sum(0)
 
 
 class PointDecoder(nn.Module):

@@ -16,14 +16,17 @@ from .arithmetic import linear
 _GROUP = 64
 #: Widths are multiples of this, because oneDNN compiles a kernel for each shape.
 _LANES = 16
+#: With fewer points, folding costs more than it saves. Such a cloud is one patch.
+_FOLD_FROM, _FOLD_BFLOAT16_FROM = 700, 3000
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def patches(cloud: Tensor) -> Tensor:
+def patches(cloud: Tensor, dtype: torch.dtype) -> Tensor:
     """Indices (patches, m) of slices across a cloud's widest axis. The last point repeats to fill them."""
     n = len(cloud)
     # Smaller patches switch fewer units, but each has its own weights to fold.
-    most = 1 if cloud.is_cuda else max(1, round(n**0.5 / 12))
+    folds = not cloud.is_cuda and n >= (_FOLD_BFLOAT16_FROM if dtype == torch.bfloat16 else _FOLD_FROM)
+    most = round(n**0.5 / 12) if folds else 1
     size = -(-n // (most * _GROUP)) * _GROUP
     count = -(-n // size)
     order = cloud[:, cloud[:: 1 + n // 256].var(0, correction=0).argmax()].argsort()
@@ -45,9 +48,13 @@ class Layer(NamedTuple):
         """The next layer, with no ReLU between."""
         return Layer(self.basis, linear(weight, self.weight.T))
 
-    def through_relu(self, middle: Tensor, weight: Tensor) -> "Layer":
+    def through_relu(self, middle: Tensor, weight: Tensor, fold: bool) -> "Layer":
         """The next layer, whose weights are `weight`. `middle` (d,) is this one's values at the middle point."""
-        values = linear(self.basis, self.weight, middle.to(self.basis.dtype))
+        middle = middle.to(self.basis.dtype)
+        if not fold:  # relu(middle + offset) - relu(middle), without the sum that would round the offset.
+            offsets = linear(self.basis, self.weight, middle.clamp(max=0)).clamp_(min=-middle.relu())
+            return Layer(offsets.to(weight.dtype), weight)
+        values = linear(self.basis, self.weight, middle)
         some_on, some_off = _bits(values).amax(0) > 0, _bits(values).amin(0) < 0
         switching = (some_on & some_off).nonzero()[:, 0]
         own = values.gather(1, switching.expand(len(values), -1)).relu_()

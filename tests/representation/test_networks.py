@@ -44,9 +44,10 @@ def test_the_fast_decoder_is_the_plain_one(dtype, tolerance):
 
 
 @pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="needs a processor with bfloat16")
-def test_bfloat16_stays_close_and_gives_one_value_with_or_without_gradients():
+@pytest.mark.parametrize("n", [1500, 3100])
+def test_bfloat16_stays_close_and_gives_one_value_with_or_without_gradients(n):
     torch.manual_seed(0)
-    net, points = PointEncoder(), torch.randn(2, 1500, 3, requires_grad=True)
+    net, points = PointEncoder(), torch.randn(2, n, 3, requires_grad=True)
     fast, plain = net(points), plain_encoder(net, points)
     assert 0 < (fast - plain).norm() < 0.005 * plain.norm()
     gradients = [torch.autograd.grad(output.sum(), net.out.weight)[0].flatten() for output in (fast, plain)]
