@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args
 
 import tyro
 
-from . import agents, limits, representation
+from . import agents, limits, memory, representation
 from .representation import Training
 from .storage import runs
 from .study import collection, evaluation, pictures, policies
@@ -261,6 +261,7 @@ _VERBS: Sequence[Callable[..., None]] = (demo, collect, train, evaluate, mbpo, t
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """A user's mistake prints one line. Set PLASTICINE_TRACEBACK=1 to see where it was raised."""
+    memory.keep_freed()
     try:
         tyro.extras.subcommand_cli_from_dict(
             {verb.__name__: verb for verb in _VERBS},

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import filelock
 import torch
 
+from .. import memory
 from ..storage import runs
 
 _ONE_AT_A_TIME = threading.Lock()
@@ -62,6 +63,7 @@ def execute(job: Job) -> Outcome:
     # A cluster may still be running this job for a study that was killed, so it waits its turn.
     with _ONE_AT_A_TIME, filelock.FileLock(job.log.with_suffix(".lock")), job.log.open("a", encoding="utf-8") as log:
         torch.set_num_threads(1)
+        memory.keep_freed()
         start = time.monotonic()
         try:
             with contextlib.redirect_stderr(log), contextlib.redirect_stdout(log):
