@@ -23,6 +23,8 @@ from plasticine_srl_envs.study.recipes import Observation, Simulation
 RUNS = Path("runs/ship").absolute()
 TASKS = ("Rope", "Chopsticks")
 SMALL, FULL = 1024, 8192
+#: For the autoencoder and E2C. Above their default, it moves the encoder further, at a cost to its own decoder.
+RATE = 1e-4
 EVALUATION = Evaluation(decoder_epochs=0, windows=200)
 SCORED = [*(entries.BUILT_IN[name][0] for name in methods.METHODS), entries.BUILT_IN["controls"][0]]
 
@@ -62,7 +64,7 @@ def training(task, name, method, *needs, **settings):
 
 
 def start(task):
-    return training(task, "start", "autoencoder", epochs=3)
+    return training(task, "start", "autoencoder", epochs=3, learning_rate=RATE)
 
 
 def jobs(task):
@@ -76,8 +78,10 @@ def jobs(task):
     for name in missing:
         if name in continued:
             yield training(task, name, name, "start", init=folder(task, "start"), epochs=1, **continued[name].settings)
-        else:  # E2C rebuilds two frames of each window.
-            yield training(task, name, name, epochs=2 if name == "e2c" else 4)
+        elif name == "e2c":  # It rebuilds two frames of each window.
+            yield training(task, name, name, epochs=2, learning_rate=RATE)
+        else:
+            yield training(task, name, name, epochs=4)
     for entry in SCORED:
         yield job(task, f"{entry.name}-metrics", partial(measure, task, entry), FULL, *{entry.method} & {*missing})
 

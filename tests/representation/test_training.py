@@ -38,6 +38,16 @@ def test_the_validation_loss_falls(data, kind):
     assert trainer.validate() < 0.7 * before
 
 
+def test_a_short_run_at_the_default_rate_does_not_undo_the_decoders_start(data):
+    dataset, settings = Dataset(data()), Training(epochs=3, device="cpu")
+    trainer = Trainer(dataset, build_method(dataset, methods.AutoEncoder, settings), settings)
+    trainer.fit_decoder()
+    start = trainer.validate()
+    for _ in range(3 * trainer.steps_per_epoch):
+        trainer.update()
+    assert trainer.validate() < 1.05 * start
+
+
 def test_a_new_decoder_learns_where_the_particles_go(data, checkpoint):
     dataset, settings = Dataset(data()), Training(init=checkpoint("inverse", "Rope"), device="cpu")
     trainer = Trainer(dataset, build_method(dataset, methods.DiffSRL, settings), settings)

@@ -11,7 +11,7 @@ class AutoEncoder(Method):
     steps = 0
     has_decoder = True
     batch_size = 16
-    learning_rate = 1e-4
+    learning_rate = 1e-5
 
     def loss(self, batch: Windows, progress: float) -> Tensor:
         return chamfer(self.decode(self.encode(batch, 0)), batch.points[:, 0]).mean()

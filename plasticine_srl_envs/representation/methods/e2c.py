@@ -20,7 +20,7 @@ class E2C(Method):
 
     has_decoder = True
     batch_size = 16
-    learning_rate = 1e-4
+    learning_rate = 1e-5
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
