@@ -1,0 +1,84 @@
+"""Does DiffSRL gain on an autoencoder at another rate, with another loss, or from a poorer start?
+
+    python benchmarks/diffsrl_checks.py
+
+It uses the shipped encoders' data at 1,024 particles and never the test split. It resumes from runs/ship. Jobs that
+benchmarks/results/diffsrl-checks.json records are not repeated, so delete it to run all anew.
+"""
+
+from functools import partial
+
+from common import HERE, publish, record, restore, run_jobs, table
+from shipped_encoders import RATE, SMALL, collection, folder, job, start, training
+
+from plasticine_srl_envs.agents.chain import unwrap
+from plasticine_srl_envs.representation import Training, methods
+from plasticine_srl_envs.representation.building import build_method
+from plasticine_srl_envs.storage import files, runs
+from plasticine_srl_envs.storage.datasets import Dataset
+from plasticine_srl_envs.study.evaluation import rollout_metrics, some_windows
+from plasticine_srl_envs.study.recipes import Recipe
+
+RESULTS = HERE / "results" / "diffsrl-checks.json"
+#: The split and the steps simulated.
+COLUMNS = {"Training windows": ("train", 7), "Validation": ("validation", 7), "Its first step": ("validation", 1)}
+
+
+class RolloutOnly(methods.DiffSRL):
+    def beta(self, progress):
+        return 0.0
+
+
+class NoRegression(methods.AutoEncoder):
+    """Its decoder learns from the Chamfer distance alone, as the paper's does."""
+
+    def fit_decoder(self, frames):
+        pass
+
+
+PAIR = (methods.AutoEncoder, methods.DiffSRL)
+#: How each start is trained on: the method and its rate.
+ONWARD = {
+    "Regression": [*((method, rate) for rate in (1e-5, 1e-4) for method in PAIR), (RolloutOnly, 1e-4)],
+    "Chamfer alone": [(method, 1e-4) for method in PAIR],
+}
+
+
+def measure(task, name, out):
+    dataset, found = Dataset(folder(task, SMALL)), {}
+    method = build_method(dataset, methods.AutoEncoder, Training(init=folder(task, name)))
+    (chain,) = unwrap(Recipe.of_run(dataset.folder, "auto").make())
+    for title, (split, steps) in COLUMNS.items():
+        found[title] = rollout_metrics(dataset, some_windows(dataset, split, 7, 200), chain, method, steps, out)
+    files.write_json(out / "results.json", found)
+
+
+def checks(task):
+    """Each row's two labels, and the job that trains it."""
+    starts = {
+        "Regression": start(task),
+        "Chamfer alone": training(task, "plain", NoRegression, epochs=3, learning_rate=RATE),
+    }
+    for label, first in starts.items():
+        yield label, "Nothing more", first
+        init = first.folder.name.split("-", 1)[1]
+        for method, rate in ONWARD[label]:
+            name = f"{init}-{method.__name__.lower()}-{rate:g}"
+            settings = {"init": first.folder, "epochs": 1, "batch_size": 8, "learning_rate": rate}
+            title = "DiffSRL with β = 0" if method is RolloutOnly else method.__name__
+            yield label, f"{title} at {rate:.0e}".replace("e-0", "e-"), training(task, name, method, init, **settings)
+
+
+if __name__ == "__main__":
+    task, rows = "Rope", []
+    every = [collection(task, SMALL)]
+    for *labels, trained in checks(task):
+        name = trained.folder.name.split("-", 1)[1]
+        every += [trained, job(task, f"{name}-check", partial(measure, task, name), SMALL, name)]
+        rows.append((labels, every[-1]))
+    restore(RESULTS, every)
+    run_jobs(every)
+    record(RESULTS, every)
+    found = [(labels, runs.results(check.folder)) for labels, check in rows]
+    cells = [[*labels, *(f"{results[title]['rollout_chamfer']:.4f}" for title in COLUMNS)] for labels, results in found]
+    publish("results.md", "checks", table(["The decoder's start", "Then", *COLUMNS], cells))

@@ -1,0 +1,98 @@
+"""Runs `plasticine study --preset laptop`, and writes its figures into docs/results.md.
+
+    python benchmarks/laptop_study.py [--tasks Rope] [--methods cfm e2c] [--publish-only]
+
+It resumes from runs/laptop-study. Jobs that benchmarks/results/laptop-study records are not repeated, so delete that
+folder to run all anew.
+"""
+
+import argparse
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from common import DOCS, HERE, publish, record, restore, table
+
+from plasticine_srl_envs.reporting import duration
+from plasticine_srl_envs.storage import files
+from plasticine_srl_envs.study import findings
+from plasticine_srl_envs.study.conduct import Scope, Study
+from plasticine_srl_envs.study.report import write_report
+from plasticine_srl_envs.study.sizes import PRESETS
+
+RUNS = Path("runs/laptop-study").absolute()
+RESULTS = HERE / "results" / "laptop-study"
+TIMES = RUNS / "jobs" / "times.json"
+COLUMNS = {
+    "method": ("Method", ""),
+    "rollout_chamfer": ("Rollout Chamfer", ".4f"),
+    "published_chamfer": ("Paper", ".3f"),
+    "reward_mse": ("Reward MSE", ".3f"),
+    "published_mse": ("Paper", ".3f"),
+    "mbpo_return": ("MBPO return", ".0f"),
+    "td3_return": ("TD3 return", ".0f"),
+}
+
+
+def take_up(study):
+    """Make the study's folder hold what is recorded."""
+    for folder in (RUNS, *study.recipes):
+        files.write_bytes(folder / ".lock", b"")  # Marks it as a run's.
+    restore(RESULTS / "jobs.json", study.jobs)
+    if (RESULTS / TIMES.name).exists():
+        shutil.copy(RESULTS / TIMES.name, TIMES)
+
+
+def method_table(plan):
+    rows = list(findings.table(plan))
+    levels = {"rollout_chamfer": rows[0]["resampling_level"], "reward_mse": rows[0]["reward_variance"]}
+    rows.append({"method": "Resampling level; the reward's variance", **levels})
+    cells = [[findings.number(row.get(key), style) for key, (_, style) in COLUMNS.items()] for row in rows]
+    return table([title for title, _ in COLUMNS.values()], cells)
+
+
+def time_table(study, times):
+    def minutes(stage, plan):
+        return round(sum(times.get(job.name, 0) for name, job in plan.jobs.items() if name.startswith(stage)) / 60)
+
+    stages = {"data": "Data", "train": "Training", "evaluate": "Metrics", "mbpo": "MBPO", "td3": "TD3"}
+    rows = [[plan.task.file.name, *(minutes(stage, plan) for stage in stages)] for plan in study.plans]
+    done = f"{sum(job.finished for job in study.jobs)} of {len(study.jobs)} jobs took {duration(times['wall'])}."
+    return f"{done}\n\n{table(['Minutes of one core', *stages.values()], rows)}"
+
+
+def report(study):
+    times = json.loads(TIMES.read_bytes())
+    record(RESULTS / "jobs.json", study.jobs)
+    files.write_json(RESULTS / TIMES.name, {name: round(seconds, 1) for name, seconds in times.items()})
+    with tempfile.TemporaryDirectory() as folder:
+        write_report(Path(folder), study.plans, {}, times)
+        for figure in (*Path(folder).glob("figure-curves-*.png"), Path(folder, "figure-ablations.png")):
+            shutil.copy(figure, DOCS / "images" / figure.name.replace("figure", "study"))
+    claims = [f"- **{plan.task.file.name}.** {findings.central_claim(plan)}" for plan in study.plans]
+    publish("results.md", "claim", "\n".join(claims))
+    for plan in study.plans:
+        publish("results.md", plan.folder.name, method_table(plan))
+    rows = [
+        [f"Fig. {row['figure']}", row["setting"], row["measure"], format(row["value"], findings.style(row["measure"]))]
+        for row in findings.ablations(study.plans[0])
+    ]
+    publish("results.md", "ablations", table(["The paper's", "Setting", "Measure", "Value"], rows))
+    publish("results.md", "time", time_table(study, times))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", default=Scope.tasks)
+    parser.add_argument("--methods", nargs="+", default=Scope.methods)
+    parser.add_argument("--publish-only", action="store_true", help="what has finished, also while the study runs")
+    arguments, whole = parser.parse_args(), Study(RUNS, PRESETS["laptop"])
+    if not RUNS.exists():
+        take_up(whole)
+    if not arguments.publish_only:
+        chosen = Study(RUNS, whole.sizes, Scope(tasks=tuple(arguments.tasks), methods=tuple(arguments.methods)))
+        print(chosen.estimate(), flush=True)
+        for name, error in chosen.run().items():
+            print(f"{name} failed. {error}")
+    report(whole)
