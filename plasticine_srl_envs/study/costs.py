@@ -21,10 +21,10 @@ _PROBE_PARTICLES = 2048
 #: Of the windows.
 _TRAINING_SHARE = 10 / 12
 #: An item of a batch, in passes of the encoder.
-_PASSES = {"autoencoder": 4.5, "e2c": 9.0, "diffsrl": 7.0}
+_PASSES = {"autoencoder": 4.5, "e2c": 9.0, "diffsrl": 7.5}
 _PASSES_OF_A_PAIR = 3.0
 #: Opening a run, and its closing pictures.
-_OVERHEAD = 3.0
+_OVERHEAD = 6.0
 
 
 class Cost(NamedTuple):
@@ -73,7 +73,7 @@ class Costs:
 
     def training(self, method: str, epochs: int, simulated_steps: int = 0) -> Cost:
         n = self._sizes.n_particles
-        item = _PASSES.get(method, _PASSES_OF_A_PAIR) * self.encode(n) + simulated_steps * 8 * self.step(n)
+        item = _PASSES.get(method, _PASSES_OF_A_PAIR) * self.encode(n) + simulated_steps * 5.5 * self.step(n)
         decoder = 4.0 * (3.2e6 + 3072 * n) * (method in _PASSES)
         return Cost(_OVERHEAD + 1.05 * epochs * self._items * item, 3.4e6 + decoder)
 
