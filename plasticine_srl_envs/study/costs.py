@@ -86,7 +86,7 @@ class Costs:
         return Cost(_OVERHEAD + seconds + decoder.seconds, 4e6 + decoder.disk)
 
     def mbpo(self, n: int, encoded: int) -> Cost:
-        step = 6 * self.step(n) + 1.4 * self.encode(encoded) + 6e7 * self._product
+        step = 7.5 * self.step(n) + 1.4 * self.encode(encoded) + 6e7 * self._product
         return Cost(_OVERHEAD + self._sizes.mbpo_episodes * EPISODE_STEPS * step, 13e6)
 
     def td3(self, n: int, encoded: int) -> Cost:
