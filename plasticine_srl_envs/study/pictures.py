@@ -76,7 +76,12 @@ def _draw(axes: Any, panel: Panel) -> None:
     axes.set_title(panel.title, parse_math=False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.spines[["top", "right"]].set_visible(False)
-    if lines:
+    if panel.x:  # From zero, or a sweep that changes nothing would look like a trend.
+        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
+    if not lines:
+        axes.set(xticks=[], yticks=[])
+        axes.text(0.5, 0.5, "Missing", color="gray", ha="center", transform=axes.transAxes)
+    else:
         axes.legend(
             lines, names, frameon=False, fontsize="small", ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.18)
         )
