@@ -69,9 +69,14 @@ def run_jobs(jobs):
         sys.exit("\n".join(errors))
 
 
+def _recorded(path):
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
 def record(path, jobs):
-    """What the finished jobs reported, a line each."""
-    found = {job.name: results for job in jobs if (results := runs.results(job.folder))}
+    """What the jobs reported, a line each. One that is running again keeps its earlier line."""
+    earlier = _recorded(path)
+    found = {job.name: results for job in jobs if (results := runs.results(job.folder) or earlier.get(job.name))}
     rounded = json.loads(json.dumps(found), parse_float=lambda text: float(f"{float(text):.6g}"))
     lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(results)}" for name, results in rounded.items())
     files.write_bytes(path, f"{{\n{lines}\n}}\n".encode())
@@ -79,7 +84,7 @@ def record(path, jobs):
 
 def restore(path, jobs):
     """Mark the recorded jobs as finished, but for those whose files an unfinished job needs."""
-    recorded, needed = json.loads(path.read_bytes()) if path.exists() else {}, set()
+    recorded, needed = _recorded(path), set()
     for job in reversed(jobs):
         if job.finished:
             continue

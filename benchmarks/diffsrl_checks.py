@@ -54,26 +54,25 @@ def measure(task, name, out):
 
 
 def checks(task):
-    """Each row's two labels, and the job that trains it."""
-    starts = {
-        "Regression": start(task),
-        "Chamfer alone": training(task, "plain", NoRegression, epochs=3, learning_rate=RATE),
-    }
-    for label, first in starts.items():
-        yield label, "Nothing more", first
-        init = first.folder.name.split("-", 1)[1]
+    """Each row's two labels, and the name and the job of its training."""
+    starts = [
+        ("Regression", "start", start(task)),
+        ("Chamfer alone", "plain", training(task, "plain", NoRegression, epochs=3, learning_rate=RATE)),
+    ]
+    for label, init, first in starts:
+        yield label, "Nothing more", init, first
         for method, rate in ONWARD[label]:
             name = f"{init}-{method.__name__.lower()}-{rate:g}"
             settings = {"init": first.folder, "epochs": 1, "batch_size": 8, "learning_rate": rate}
             title = "DiffSRL with β = 0" if method is RolloutOnly else method.__name__
-            yield label, f"{title} at {rate:.0e}".replace("e-0", "e-"), training(task, name, method, init, **settings)
+            title += f" at {rate:.0e}".replace("e-0", "e-")
+            yield label, title, name, training(task, name, method, init, **settings)
 
 
 if __name__ == "__main__":
     task, rows = "Rope", []
     every = [collection(task, SMALL)]
-    for *labels, trained in checks(task):
-        name = trained.folder.name.split("-", 1)[1]
+    for *labels, name, trained in checks(task):
         every += [trained, job(task, f"{name}-check", partial(measure, task, name), SMALL, name)]
         rows.append((labels, every[-1]))
     restore(RESULTS, every)

@@ -18,6 +18,7 @@ from plasticine_srl_envs.reporting import duration
 from plasticine_srl_envs.storage import files
 from plasticine_srl_envs.study import findings
 from plasticine_srl_envs.study.conduct import Scope, Study
+from plasticine_srl_envs.study.plan import STAGES
 from plasticine_srl_envs.study.report import write_report
 from plasticine_srl_envs.study.sizes import PRESETS
 
@@ -37,11 +38,10 @@ COLUMNS = {
 
 def take_up(study):
     """Make the study's folder hold what is recorded."""
-    for folder in (RUNS, *study.recipes):
-        files.write_bytes(folder / ".lock", b"")  # Marks it as a run's.
-    restore(RESULTS / "jobs.json", study.jobs)
-    if (RESULTS / TIMES.name).exists():
-        shutil.copy(RESULTS / TIMES.name, TIMES)
+    with study.claim():
+        restore(RESULTS / "jobs.json", study.jobs)
+        if (RESULTS / TIMES.name).exists():
+            shutil.copy(RESULTS / TIMES.name, TIMES)
 
 
 def method_table(plan):
@@ -54,12 +54,11 @@ def method_table(plan):
 
 def time_table(study, times):
     def minutes(stage, plan):
-        return round(sum(times.get(job.name, 0) for name, job in plan.jobs.items() if name.startswith(stage)) / 60)
+        return round(sum(times.get(job.name, 0) for job in plan.jobs.values() if job.stage == stage) / 60)
 
-    stages = {"data": "Data", "train": "Training", "evaluate": "Metrics", "mbpo": "MBPO", "td3": "TD3"}
-    rows = [[plan.task.file.name, *(minutes(stage, plan) for stage in stages)] for plan in study.plans]
+    rows = [[plan.task.file.name, *(minutes(stage, plan) for stage in STAGES)] for plan in study.plans]
     done = f"{sum(job.finished for job in study.jobs)} of {len(study.jobs)} jobs took {duration(times['wall'])}."
-    return f"{done}\n\n{table(['Minutes of one core', *stages.values()], rows)}"
+    return f"{done}\n\n{table(['Minutes of one core', *STAGES], rows)}"
 
 
 def report(study):

@@ -15,7 +15,7 @@ from ..storage import files, runs
 from ..tasks import files as task_files
 from . import entries, graph, published, workers
 from .graph import Job
-from .plan import AGENTS, Plan
+from .plan import STAGES, Plan
 from .recipes import Env, Recipe
 from .report import write_report
 from .sizes import Sizes
@@ -82,9 +82,8 @@ class Study:
     @property
     def jobs(self) -> list[Job]:
         """The table's first, so that an unfinished study has that."""
-        stages = ("data", "train", "evaluate", *AGENTS)
         jobs = [job for plan in self.plans for job in plan.jobs.values()]
-        return sorted(jobs, key=lambda job: [job.folder.name.startswith(stage) for stage in stages].index(True))
+        return sorted(jobs, key=lambda job: STAGES.index(job.stage))
 
     def estimate(self, overwrite: bool = False) -> str:
         """Of what is left to do."""
@@ -101,20 +100,25 @@ class Study:
     def run(self, overwrite: bool = False) -> dict[str, str]:
         """Run the unfinished jobs and write the report. Returns the errors of those that failed, by name."""
         self._check_disk()
+        address = self.machines.scheduler
+        with workers.cluster(address) if address else workers.LocalWorkers() as executor, self.claim(overwrite):
+            clock = _Clock(self.out)
+            failures = self._follow(graph.run(self.jobs, executor, None if address else self.workers), clock)
+            write_report(self.out / "report", self.plans, failures, clock.times)
+        return failures
+
+    @contextlib.contextmanager
+    def claim(self, overwrite: bool = False) -> Iterator[None]:
+        """Make or reopen the study's folder, and keep other processes out of it."""
         record = {"sizes": dataclasses.asdict(self.sizes), "published": self.scope.published}
         reads = [path for recipe in self.recipes.values() for path in recipe.sources]
         with contextlib.ExitStack() as stack:
-            address = self.machines.scheduler
-            executor = stack.enter_context(workers.cluster(address) if address else workers.LocalWorkers())
             stack.enter_context(runs.open_run(self.out, "study", record, overwrite, reads))
             # Jobs read the folder's own copies of task files and targets, which every worker can see.
             for folder, recipe in self.recipes.items():
                 stack.enter_context(recipe.open_run(folder, "study task", {}, overwrite=False))
             self.plans = self._plan({folder: Recipe.of_run(folder, self.machines.device) for folder in self.recipes})
-            clock = _Clock(self.out)
-            failures = self._follow(graph.run(self.jobs, executor, None if address else self.workers), clock)
-            write_report(self.out / "report", self.plans, failures, clock.times)
-        return failures
+            yield
 
     def _check_disk(self) -> None:
         needed = sum(job.disk for job in self.jobs if not job.folder.exists())

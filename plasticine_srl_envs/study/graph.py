@@ -29,6 +29,7 @@ class Job:
     Attributes:
         needs: the folders of the jobs that must finish first.
         seconds, disk: estimates, the second in bytes.
+        stage: what kind of job it is.
     """
 
     folder: Path
@@ -36,6 +37,7 @@ class Job:
     needs: tuple[Path, ...] = ()
     seconds: float = 0.0
     disk: float = 0.0
+    stage: str = ""
 
     @property
     def name(self) -> str:

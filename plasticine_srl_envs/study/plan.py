@@ -16,6 +16,8 @@ from .recipes import Observation, Recipe, Simulation
 from .sizes import Sizes
 
 AGENTS = ("mbpo", "td3")
+#: The kinds of job, in the order that they start.
+STAGES = ("Data", "Training", "Metrics", *(policies.TITLES[agent] for agent in AGENTS))
 #: The percentages of the particles that the encoder sees in the paper's Fig. 7.
 SHARES = (100, 73, 49, 24)
 #: The rollout on which Fig. 9 compares training horizons.
@@ -69,9 +71,9 @@ class Plan:
             for horizon in sorted(sizes.horizons)
         }
 
-    def _add(self, name: str, function: Callable[..., object], cost: Cost, *needs: Job) -> Job:
+    def _add(self, stage: str, name: str, function: Callable[..., object], cost: Cost, *needs: Job) -> Job:
         folder = self.folder / name
-        job = Job(folder, partial(function, out=folder), tuple(need.folder for need in needs), *cost)
+        job = Job(folder, partial(function, out=folder), tuple(need.folder for need in needs), *cost, stage)
         return self.jobs.setdefault(name, job)
 
     def _collection(self) -> Job:
@@ -79,7 +81,7 @@ class Plan:
         settings = Collection(windows=sizes.windows, iterations=sizes.iterations)
         simulation = Simulation(n_particles=sizes.n_particles, device=self.recipe.env.device)
         function = partial(collect, self.recipe.task, settings=settings, simulation=simulation)
-        return self._add("data", function, self._costs.collection())
+        return self._add("Data", "data", function, self._costs.collection())
 
     def _training(self, entry: Entry, seed: int) -> Job:
         assert entry.method
@@ -96,7 +98,7 @@ class Plan:
         )
         cost = self._costs.training("diffsrl" if simulates else entry.method, epochs, simulates * settings.horizon)
         function = partial(train, self._data.folder, method=entry.method, settings=settings, network=entry.network)
-        return self._add(f"train-{entry.name}-{seed}", function, cost, self._data, *start)
+        return self._add("Training", f"train-{entry.name}-{seed}", function, cost, self._data, *start)
 
     def _observation(self, entry: Entry, seed: int) -> tuple[Observation, list[Job]]:
         if not entry.method:
@@ -116,7 +118,7 @@ class Plan:
         cost = self._costs.evaluation(horizon, bool(entry.method and methods.find(entry.method).has_decoder))
         function = partial(evaluate, self._data.folder, observation, settings=settings)
         verb = "evaluate" if horizon == WINDOW_STEPS else f"evaluate{horizon}"
-        return self._add(f"{verb}-{entry.name}-{seed}", function, cost, self._data, *needs)
+        return self._add("Metrics", f"{verb}-{entry.name}-{seed}", function, cost, self._data, *needs)
 
     def _policy(self, agent: str, entry: Entry, seed: int, share: int = 100) -> Job:
         sizes, n, name = self.sizes, self.recipe.env.n_particles, entry.name
@@ -130,7 +132,7 @@ class Plan:
         recipe = dataclasses.replace(self.recipe, observation=observation)
         function = partial(policies.learn, agent, recipe, episodes=episodes, settings=settings)
         cost = (self._costs.td3 if agent == "td3" else self._costs.mbpo)(n, seen if entry.method else 0)
-        return self._add(f"{agent}-{name}-{seed}", function, cost, *needs)
+        return self._add(policies.TITLES[agent], f"{agent}-{name}-{seed}", function, cost, *needs)
 
 
 def _trained_at(horizon: int) -> Entry:
