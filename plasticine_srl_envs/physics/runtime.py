@@ -7,6 +7,7 @@ This module and `lanes` reach below Taichi's public interface, for SIMD code and
 cost microseconds. That is why the package pins Taichi's version.
 """
 
+import atexit
 import contextlib
 import copy
 import io
@@ -20,6 +21,7 @@ import taichi as ti
 import torch
 from taichi._lib import core
 from taichi.lang import impl
+from taichi.lang.ast import ASTTransformerContext
 from taichi.lang.kernel_arguments import decl_ndarray_arg, decl_scalar_arg
 
 from .. import threads
@@ -67,11 +69,19 @@ def exclusive() -> Iterator[None]:
         yield
 
 
+def _stop() -> None:
+    """Taichi writes its cache of kernels only when it is stopped."""
+    if not _forked_after_start:
+        with LOCK, contextlib.suppress(RuntimeError):  # The cache's folder may not be writable.
+            ti.reset()
+
+
 def _program(device: torch.device) -> Any:
     arch = ti.cuda if device.type == "cuda" else core.host_arch()
     if impl.get_runtime().prog is None:
         with contextlib.redirect_stdout(io.StringIO()):
             ti.init(arch=arch, enable_fallback=False, cpu_max_num_threads=threads.cores(), log_level=ti.ERROR)
+        atexit.register(_stop)
     program = impl.get_runtime().prog
     if program.config().arch != arch:
         raise RuntimeError(
@@ -91,6 +101,11 @@ def _configured(config: Any, options: Mapping[str, Any]) -> Iterator[None]:
     finally:
         for name, value in before.items():
             setattr(config, name, value)
+
+
+def _position(context: Any, node: Any) -> str:
+    """Taichi's own typesets the source of every expression, in case of an error, and that is slow."""
+    return f'File "{context.file}", line {node.lineno + context.lineno_offset}:\n'
 
 
 class Kernel:
@@ -130,7 +145,12 @@ class Kernel:
         # A runtime that the user started may have other default types.
         types = {"default_fp": ti.f32, "default_ip": ti.i32}
         options = _OPTIONS | types | {"real_matrix_scalarize": not self._simd}
-        with _configured(program.config(), options), _configured(impl.get_runtime(), types), warnings.catch_warnings():
+        with (
+            _configured(program.config(), options),
+            _configured(impl.get_runtime(), types),
+            _configured(ASTTransformerContext, {"get_pos_info": _position}),
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("ignore", SyntaxWarning)  # About calling plain Python, which `lanes` is for.
             self._kernel = plasticine._primal.compiled_kernels[plasticine._primal.ensure_compiled()]
             self._binary = program.compile_kernel(program.config(), program.get_device_caps(), self._kernel)

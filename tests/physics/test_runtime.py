@@ -37,6 +37,21 @@ def test_importing_and_constructing_are_silent_and_start_nothing():
     assert (result.stdout, result.stderr) == ("", "")
 
 
+def test_kernels_are_cached_on_disk_and_a_cache_that_cannot_be_written_is_no_error(tmp_path):
+    code = """
+        import os, sys
+        os.environ["TI_OFFLINE_CACHE_FILE_PATH"] = sys.argv[1]
+        import gymnasium as gym
+        print(gym.make("plasticine_srl_envs:PlasticineRope-v0", n_particles=100, device="cpu").reset()[1])
+    """
+    cold = python(code, tmp_path)
+    cached = sorted(tmp_path.glob("*.tic"))
+    for folder in (tmp_path, cached[0] / "under a file"):
+        again = python(code, folder)
+        assert (again.stdout, again.stderr) == (cold.stdout, "")
+    assert sorted(tmp_path.glob("*.tic")) == cached
+
+
 def test_the_users_own_taichi_is_respected_and_survived():
     python("""
         import gymnasium as gym, numpy as np, plasticine_srl_envs, taichi as ti
