@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from plasticine_srl_envs import limits
 from plasticine_srl_envs.physics.simulator import State
 from plasticine_srl_envs.pointcloud.arrays import as_tensor
-from plasticine_srl_envs.representation.networks import head
+from plasticine_srl_envs.representation.networks import LATENT_SIZE, head
 from plasticine_srl_envs.wrappers import LatentObservation
 
 from .base import Agent, step_counts
@@ -51,6 +51,14 @@ class Policy(nn.Module):
         clock = _CLOCK_GAIN * (1 - (knot - torch.arange(_KNOTS).to(now)).abs()).relu()
         frames = [(frame - self.center) * self.scale for frame in (now, before)]
         return self.network(torch.cat([*frames, clock], -1)).tanh()
+
+    @torch.no_grad()
+    def start_as_if_of(self, observation_size: int) -> None:
+        """Give the first layer the weights' size that it would have for another observation. Torch makes them larger
+        the fewer its inputs are, so with a narrow latent the clock would swamp it, and updates would overshoot."""
+        first: Any = self.network[0]
+        for weights in first.parameters():
+            weights *= (first.in_features / (first.in_features + 2 * (observation_size - self.sizes[0]))) ** 0.5
 
     @torch.no_grad()
     def start_still(self) -> None:
@@ -106,6 +114,7 @@ class MBPO(Agent):
             torch.manual_seed(self.seed)
             self.model = Policy(size, chain.task.action_size, chain.horizon).to(chain.task.device, chain.task.dtype)
         self._set_input_scale(chain)
+        self.model.start_as_if_of(LATENT_SIZE + chain.task.tools_size)
         self.model.start_still()
         self.optimizers = [torch.optim.Adam(self.model.parameters(), betas=(0.5, 0.9), fused=True)]
 

@@ -14,7 +14,7 @@ from .. import imports
 from ..pointcloud.arrays import as_tensor
 from ..rendering.sensors import Sensor
 from ..storage import tensors
-from .networks import ImageEncoder, PointEncoder, tracked_encoder
+from .networks import LATENT_SIZE, ImageEncoder, PointEncoder, tracked_encoder
 from .regression import standardization
 
 #: The user's network: a module, which is copied; or a class or its import path, built with no arguments.
@@ -49,7 +49,7 @@ def build_network(network: Network) -> nn.Module:
     return copy.deepcopy(network) if isinstance(network, nn.Module) else network()
 
 
-def standard_network(sensor: Sensor | None, latent_size: int = 1024) -> tuple[str, nn.Module]:
+def standard_network(sensor: Sensor | None, latent_size: int = LATENT_SIZE) -> tuple[str, nn.Module]:
     if sensor is None or sensor.kind == "camera":
         return "pcn", PointEncoder(latent_size)
     if sensor.kind == "tracked":

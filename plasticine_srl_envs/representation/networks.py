@@ -12,6 +12,7 @@ from .arithmetic import linear, working_type
 from .pointwise import Layer, patches, pool
 from .regression import ROWS, regress, standardization
 
+LATENT_SIZE = 1024
 #: Of `PointDecoder.fit`.
 _COMPONENTS, _FIT_EPOCHS = 128, 24
 
@@ -36,7 +37,7 @@ class PointEncoder(nn.Module):
         bfloat16: scan in bfloat16 where the processor has it. The first layer stays in float32.
     """
 
-    def __init__(self, latent_size: int = 1024, bfloat16: bool = True) -> None:
+    def __init__(self, latent_size: int = LATENT_SIZE, bfloat16: bool = True) -> None:
         super().__init__()
         self.use_bfloat16 = bfloat16
         self.lift, self.local = nn.Linear(3, 128), nn.Linear(128, 256)
@@ -174,7 +175,7 @@ class PointDecoder(nn.Module):
 class ImageEncoder(nn.Module):
     """Five strided convolutions and a linear layer: depth images (batch, cameras, height, width) -> (batch, 1024)."""
 
-    def __init__(self, cameras: int, height: int, width: int, latent_size: int = 1024) -> None:
+    def __init__(self, cameras: int, height: int, width: int, latent_size: int = LATENT_SIZE) -> None:
         super().__init__()
         widths = itertools.pairwise((cameras, 16, 32, 64, 64, 64))
         self.features = nn.Sequential(*(m for pair in widths for m in (nn.Conv2d(*pair, 3, 2, 1), nn.ReLU())))
@@ -186,6 +187,6 @@ class ImageEncoder(nn.Module):
         return self.out(self.features(images).flatten(1))
 
 
-def tracked_encoder(n_points: int, latent_size: int = 1024) -> nn.Module:
+def tracked_encoder(n_points: int, latent_size: int = LATENT_SIZE) -> nn.Module:
     """Points in a fixed order (batch, n_points, 3) -> (batch, 1024)."""
     return nn.Sequential(nn.Flatten(), *mlp(3 * n_points, 512, 512, latent_size))

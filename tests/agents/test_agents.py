@@ -89,6 +89,16 @@ def test_a_latent_of_shape_alone_reaches_the_policy():
     assert 1 < MBPO(env).model.scale[0] < 100
 
 
+def test_the_policy_starts_alike_whatever_the_latents_width():
+    def tremor(width):
+        env = type("Blank", (LatentObservation,), {"encode": staticmethod(lambda p: 0 * p[:, 0, :1].repeat(1, width))})
+        policy = MBPO(env(make()), seed=0).model
+        start = policy.center.expand(50, -1)
+        return policy(start, start, torch.arange(50)).std(0).mean().item()
+
+    assert [tremor(1), tremor(8000)] == pytest.approx([tremor(1024)] * 2, rel=0.25)
+
+
 class Scaled(Moments):
     def observation(self, observation):
         return 2 * super().observation(observation)
