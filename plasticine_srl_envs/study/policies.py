@@ -17,6 +17,8 @@ from .recipes import Recipe
 #: By the verb that trains them.
 AGENTS: dict[str, type[Agent]] = {"mbpo": MBPO, "td3": TD3Agent, "optimize": TrajectoryOptimizer}
 TITLES = {"mbpo": "MBPO", "td3": "TD3", "optimize": "Optimisation"}
+#: Random returns on Chopsticks vary by more than their mean, so a handful of episodes would misplace the baseline.
+RANDOM_EPISODES = 50
 
 
 class Played(NamedTuple):
@@ -38,7 +40,7 @@ def play_episode(env: Any, agent: Agent | None, seed: int = 0) -> Played:
     return Played(total, info["incremental_iou"], frames)
 
 
-def random_return(recipe: Recipe, episodes: int = 5) -> float:
+def random_return(recipe: Recipe, episodes: int = RANDOM_EPISODES) -> float:
     env = Recipe(recipe.task, recipe.env).make()
     return float(np.mean([play_episode(env, None, seed).total for seed in range(episodes)]))
 
@@ -74,7 +76,8 @@ def learn(
         if isinstance(agent, TD3Agent):
             with files.replacing(folder / "td3.zip") as draft:
                 agent.sb3.save(draft)
-        played, random = play_episode(recipe.make(render_mode="rgb_array"), agent), random_return(recipe)
+        played = play_episode(recipe.make(render_mode="rgb_array"), agent)
+        random = random_return(recipe, min(episodes, RANDOM_EPISODES))
         pictures.write_video(folder / "episode.gif", played.frames)
         pictures.write_image(folder / "key-frames.png", pictures.key_frames(played.frames))
         pictures.write_curves(

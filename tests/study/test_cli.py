@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import time
@@ -16,7 +17,8 @@ from support import ROOT, SMALL, like, small_frames
 
 from plasticine_srl_envs import cli
 from plasticine_srl_envs.storage import runs
-from plasticine_srl_envs.study import evaluation
+from plasticine_srl_envs.study import evaluation, policies
+from plasticine_srl_envs.study.recipes import Env, Recipe
 
 
 @pytest.fixture
@@ -60,6 +62,17 @@ def test_the_demo_runs_on_a_task_file_and_its_runs_play_from_their_folders_alone
     assert imageio.imread("a.mp4").shape == (51, 48, 48, 3)
     assert imageio.imread("a.png").shape == (48, 6 * 48, 3)
     assert "b.gif exists" in fails("play td3 --out b.gif")
+
+
+def test_the_random_baseline_has_as_many_episodes_as_the_run_up_to_a_limit(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(policies, "RANDOM_EPISODES", 3)
+    source = small_frames(tmp_path)
+    env = Recipe(str(source), Env(n_particles=64)).make()
+    totals = [policies.play_episode(env, None, seed).total for seed in range(3)]
+    for episodes in (2, 4):
+        run(f"optimize --episodes {episodes} --n-particles 64 --out {episodes}", source)
+        baseline = runs.results(tmp_path / str(episodes))["random_return"]
+        assert baseline == pytest.approx(statistics.mean(totals[:episodes]))
 
 
 def test_a_users_wrapper_by_import_path_is_imported_again_only_on_request(run, fails, tmp_path):
