@@ -21,6 +21,8 @@ WORK = {
     "Simulator kernels": ("physics/runtime.py:launch",),
     "Networks and Adam": (
         "representation/networks.py",
+        "representation/pointwise.py",
+        "representation/arithmetic.py",
         "torch/optim/",
         "_engine_run_backward",
         "mbpo.py:forward",
