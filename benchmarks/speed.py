@@ -56,9 +56,13 @@ def step_times(env, task=None, episodes=5, steps=50):
     return 1e3 * np.median(times[1:], 0) / (envs or 1)
 
 
-def in_turns(envs, rounds):
-    """Each env's mean step. They take turns, so that a drift in the machine's speed does not favour one."""
-    return np.median([[step_times(env, episodes=1) for env in envs] for _ in range(rounds)], 0).mean(1)
+def in_turns(measure, subjects, rounds):
+    """Each subject's median. They take turns, so that a drift in the machine's speed does not favour one."""
+    return np.median([[measure(subject) for subject in subjects] for _ in range(rounds)], 0)
+
+
+def mean_steps(envs, rounds):
+    return in_turns(functools.partial(step_times, episodes=1), envs, rounds).mean(1)
 
 
 def with_gradient(task):
@@ -71,7 +75,8 @@ def with_gradient(task):
 
 def peak_megabytes(statement):
     code = f"from speed import *; {statement}; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    return int(output_of(sys.executable, "-c", code, env=os.environ | {"PYTHONPATH": str(HERE)})) / 1024
+    env = os.environ | {"PYTHONPATH": str(HERE), "TI_OFFLINE_CACHE": "0"}  # Compiling takes memory too.
+    return int(output_of(sys.executable, "-c", code, env=env)) / 1024
 
 
 def seconds_to_first_step():
@@ -125,7 +130,7 @@ def scaling(timed, _):
         [(1000, 0), (3000, 0), (10_000, 0), (30_000, 0), (100_000, 0), (10_000, 3), (10_000, 16), (10_000, 64)],
         [],
     )
-    small, large = in_turns([make(n=1000), make()], 25)
+    small, large = mean_steps([make(n=1000), make()], 25)
     ratio = f"\n\nA step at 1,000 particles costs {small / large:.3f} of one at 10,000."
     for n, envs in sizes:
         ms = {(1000, 0): small, (10_000, 0): large}.get((n, envs))
@@ -137,7 +142,7 @@ def scaling(timed, _):
 
 def tasks(timed, _):
     rows, envs = [], [make(name, 8192, render_mode="rgb_array") for name in TASKS]
-    times = in_turns(envs, 5)
+    times = mean_steps(envs, 5)
     for name, env, ms in zip(TASKS, envs, times, strict=True):
         rope, camera = times[0], CameraObservation(env)
         env.reset()
@@ -161,15 +166,19 @@ def plain_encoder(net, points):
 
 def networks(timed, _):
     dataset, checkpoint = trained()
-    encoder, exact = Encoder.load(checkpoint), Encoder.load(checkpoint)
+    encoder, exact, learning = (Encoder.load(checkpoint) for _ in range(3))
     exact.network.use_bfloat16 = False
+    learning.requires_grad_()
     clouds = dataset.read(dataset.windows("test")[::5], 0, encoder.mean).points[:, 0]
     cloud, error = clouds[-1:], (encoder(clouds) - exact(clouds)).square().sum(1).mean().sqrt()
-    plain = milliseconds(lambda: plain_encoder(encoder.network, cloud))
-    fast, in_float32 = (milliseconds(lambda e=e: e(cloud), 21) for e in (encoder, exact))
-    to_points = milliseconds(lambda: encoder(cloud.clone().requires_grad_()).sum().backward(), 21)
-    encoder.requires_grad_()
-    to_weights = milliseconds(lambda: encoder(cloud).sum().backward(), 21)
+    calls = [
+        lambda: plain_encoder(encoder.network, cloud),
+        lambda: encoder(cloud),
+        lambda: exact(cloud),
+        lambda: encoder(cloud.clone().requires_grad_()).sum().backward(),
+        lambda: learning(cloud).sum().backward(),
+    ]
+    plain, fast, in_float32, to_points, to_weights = in_turns(milliseconds, calls, 7)
 
     fresh = torch.tensor(np.random.default_rng(0).random((2, 1, 8192, 3)) * [0.6, 0.06, 0.06])
     distances = cdist(fresh[0, 0], fresh[1, 0])
