@@ -9,8 +9,8 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from plasticine_srl_envs import limits
 from plasticine_srl_envs.storage import tensors
+from plasticine_srl_envs.support import limits
 
 from .chain import unwrap
 

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plasticine_srl_envs import limits
 from plasticine_srl_envs.physics.simulator import State
 from plasticine_srl_envs.pointcloud.arrays import as_tensor
 from plasticine_srl_envs.representation.networks import LATENT_SIZE, head
+from plasticine_srl_envs.support import limits
 from plasticine_srl_envs.wrappers import LatentObservation
 
 from .base import Agent, step_counts

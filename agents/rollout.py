@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from plasticine_srl_envs import limits
 from plasticine_srl_envs.physics.simulator import State
+from plasticine_srl_envs.support import limits
 
 from .chain import Chain
 

@@ -13,9 +13,9 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecMonitor
 
-from plasticine_srl_envs import limits
 from plasticine_srl_envs.representation.arithmetic import BatchedBfloat16Linear
 from plasticine_srl_envs.storage import tensors
+from plasticine_srl_envs.support import limits
 from plasticine_srl_envs.wrappers.sb3 import SB3VecEnv
 
 from .base import Agent, step_counts

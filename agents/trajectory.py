@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from plasticine_srl_envs import limits
 from plasticine_srl_envs.pointcloud.arrays import as_tensor
+from plasticine_srl_envs.support import limits
 
 from .base import Agent, step_counts
 from .rollout import GUIDE_SOFTNESS, Rollout, descend, descent_settings, roll_out

@@ -20,7 +20,6 @@ from common import HERE, milliseconds, output_of, publish, table, working_action
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from plasticine_srl_envs import threads
 from plasticine_srl_envs.pointcloud.chamfer import chamfer, select
 from plasticine_srl_envs.pointcloud.matching import match
 from plasticine_srl_envs.representation import Encoder, Training, methods, train
@@ -29,6 +28,7 @@ from plasticine_srl_envs.representation.trainer import Trainer
 from plasticine_srl_envs.storage.datasets import Dataset
 from plasticine_srl_envs.study.collection import Collection, collect
 from plasticine_srl_envs.study.recipes import Simulation
+from plasticine_srl_envs.support import threads
 from plasticine_srl_envs.tasks.names import TASKS
 from plasticine_srl_envs.wrappers import CameraObservation, LearnedObservation, SB3VecEnv
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args
 
 import tyro
 
-from . import agents, limits, memory, representation
+from . import agents, representation
 from .representation import Training
 from .storage import runs
 from .study import collection, evaluation, pictures, policies
@@ -19,6 +19,7 @@ from .study.conduct import Machines, Scope, Study
 from .study.evaluation import Evaluation
 from .study.recipes import Env, Observation, Recipe, Simulation
 from .study.sizes import NOTES, PRESETS, Sizes
+from .support import limits, memory
 from .tasks.names import TASKS
 
 Task = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="TASK", help=f"{', '.join(TASKS)}, or a task file.")]

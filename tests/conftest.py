@@ -11,10 +11,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 import filelock
 from support import SMALL
 
-from plasticine_srl_envs import memory
 from plasticine_srl_envs.representation import Training, train
 from plasticine_srl_envs.study.collection import Collection, collect
 from plasticine_srl_envs.study.recipes import Simulation
+from plasticine_srl_envs.support import memory
 
 memory.keep_freed()
 

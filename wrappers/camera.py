@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from plasticine_srl_envs import limits
 from plasticine_srl_envs.envs.episodes import camera_for
 from plasticine_srl_envs.rendering.camera import Camera
 from plasticine_srl_envs.rendering.sensors import Sensor, views
 from plasticine_srl_envs.storage.files import digest
+from plasticine_srl_envs.support import limits
 
 from .base import Batch, TorchObservation
 

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 import gymnasium as gym
 from torch import Tensor
 
-from plasticine_srl_envs import limits
 from plasticine_srl_envs.rendering.sensors import subset
 from plasticine_srl_envs.representation import shipped
 from plasticine_srl_envs.representation.encoder import Encoder, Network
 from plasticine_srl_envs.representation.networks import PointEncoder
 from plasticine_srl_envs.storage.tensors import weights_digest
+from plasticine_srl_envs.support import limits
 
 from .base import Batch
 from .camera import SeenPoints

@@ -8,8 +8,8 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from .. import limits
 from ..rendering.camera import Camera
+from ..support import limits
 from ..tasks.names import EPISODE_STEPS
 from ..tasks.task import Task
 from . import episodes

@@ -15,9 +15,9 @@ import taichi as ti
 import torch
 
 from . import particles
+from .compiler.lanes import Value, entries, inline, lane, run, store, total, vector
+from .compiler.program import Array, Phase, Workspace, unsigned
 from .constants import GRID, NODES, X_STRIDE, Y_STRIDE
-from .lanes import Value, entries, inline, lane, run, store, total, vector
-from .program import Array, Phase, Workspace, unsigned
 from .terms import Scalar, Tensor, array, floor
 
 _STENCIL = [i * X_STRIDE + j * Y_STRIDE + k for i, j, k in itertools.product(range(3), repeat=3)]

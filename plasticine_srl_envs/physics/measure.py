@@ -6,8 +6,8 @@ from functools import partial
 import taichi as ti
 
 from . import grid
-from .lanes import Value, entries, inline, run, total
-from .program import Array, Phase, Program, Workspace
+from .compiler.lanes import Value, entries, inline, run, total
+from .compiler.program import Array, Phase, Program, Workspace
 from .terms import Scalar, Tensor, absolute, adjoint, array, plus, split
 from .tools import Tool
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from . import grid, measure, step
-from .program import Program
-from .schedule import Runner
+from .compiler.program import Program
+from .compiler.schedule import Runner
 from .tools import Tool
 
 

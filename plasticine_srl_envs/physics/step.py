@@ -11,9 +11,9 @@ from functools import partial
 import taichi as ti
 
 from . import grid, nodes, particles
+from .compiler.lanes import Value, inline, run, store, total
+from .compiler.program import Array, Phase, Program, Workspace
 from .constants import SUBSTEPS
-from .lanes import Value, inline, run, store, total
-from .program import Array, Phase, Program, Workspace
 from .terms import Tensor, adjoint, leaves, plus, split
 from .tools import Tool
 

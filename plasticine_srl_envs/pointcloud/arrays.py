@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import limits
+from ..support import limits
 
 
 def as_tensor(name: str, value: Any) -> torch.Tensor:

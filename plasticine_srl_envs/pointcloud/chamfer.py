@@ -5,7 +5,7 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from ..threads import parallel_map
+from ..support.threads import parallel_map
 
 
 def _tree(points: np.ndarray) -> KDTree:

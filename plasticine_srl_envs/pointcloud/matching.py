@@ -15,7 +15,7 @@ from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from ..threads import parallel_map
+from ..support.threads import parallel_map
 
 _CELL = 64
 #: The directions of each regrouping.

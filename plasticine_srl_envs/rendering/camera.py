@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from .. import limits
+from ..support import limits
 
 _Side = Annotated[int, Field(ge=8, le=limits.IMAGE_SIDE)]
 

@@ -8,8 +8,8 @@ import numpy as np
 import taichi as ti
 import torch
 
-from ..physics import runtime
-from ..physics.lanes import Value, inline
+from ..physics.compiler import runtime
+from ..physics.compiler.lanes import Value, inline
 from ..physics.simulator import Simulator
 from ..physics.tools import Tool
 from . import rays, volumes

@@ -8,7 +8,7 @@ import taichi as ti
 import torch
 from taichi.lang import impl
 
-from ..physics.lanes import Value, entries, inline, run
+from ..physics.compiler.lanes import Value, entries, inline, run
 from ..physics.terms import Tensor, array, gradient, split
 from ..physics.tools import Tool
 from .camera import Camera

@@ -14,11 +14,11 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
-from .. import limits
-from ..physics import runtime
-from ..physics.lanes import Value, inline
+from ..physics.compiler import runtime
+from ..physics.compiler.lanes import Value, inline
 from ..physics.tools import Tool
 from ..pointcloud.chamfer import select
+from ..support import limits
 from . import rays
 from .camera import Camera
 from .rays import MISS, square, triple

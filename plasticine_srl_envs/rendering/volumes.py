@@ -11,10 +11,10 @@ import torch
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from ..physics import runtime
+from ..physics.compiler import runtime
+from ..physics.compiler.lanes import Value, inline
+from ..physics.compiler.program import unsigned
 from ..physics.constants import DX
-from ..physics.lanes import Value, inline
-from ..physics.program import unsigned
 from .rays import MISS, least, most, square, through_box, triple
 
 _LEVEL = 0.55

@@ -7,13 +7,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .. import imports, limits
 from ..physics.simulator import Simulator
 from ..rendering.camera import Camera
 from ..rendering.sensors import Sensor, views
 from ..storage.datasets import Dataset
+from ..support import devices, imports, limits
 from ..tasks.scene import World
-from ..tasks.task import resolve_device
 from . import methods
 from .encoder import Description, Encoder, Network, build_network, decoder_weights, standard_network
 from .methods import Context, Method
@@ -48,8 +47,8 @@ class Training:
     any_task: bool = False
     """Allow an `init` that was trained on another task."""
     seed: int = 0
-    device: str = "auto"
-    """auto, cpu or cuda."""
+    device: str = "cpu"
+    """cpu, cuda, cuda:N, or auto for a GPU where there is one."""
 
 
 def build_method(dataset: Dataset, kind: type[Method], settings: Training, network: Network | None = None) -> Method:
@@ -72,7 +71,7 @@ def build_method(dataset: Dataset, kind: type[Method], settings: Training, netwo
 
 
 def _like(settings: Training) -> Tensor:
-    return torch.zeros((), dtype=torch.float32, device=resolve_device(settings.device))
+    return torch.zeros((), dtype=torch.float32, device=devices.resolve(settings.device))
 
 
 def _simulator(dataset: Dataset, like: Tensor) -> Simulator:

@@ -10,10 +10,10 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
-from .. import imports
 from ..pointcloud.arrays import as_tensor
 from ..rendering.sensors import Sensor
 from ..storage import tensors
+from ..support import imports
 from .networks import LATENT_SIZE, ImageEncoder, PointEncoder, tracked_encoder
 from .regression import standardization
 

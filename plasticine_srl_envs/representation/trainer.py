@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import limits
-from ..reporting import Reporter
 from ..storage import runs, tensors
 from ..storage.datasets import Dataset, Window, Windows
+from ..support import limits
+from ..support.reporting import Reporter
 from . import methods
 from .building import Training, build_method, start_from
 from .encoder import Network

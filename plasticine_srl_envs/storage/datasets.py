@@ -18,8 +18,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import limits
 from ..physics.simulator import State
+from ..support import limits
 from . import files
 
 SPLITS = ("train", "validation", "test")

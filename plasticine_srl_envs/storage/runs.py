@@ -12,7 +12,7 @@ from typing import Any
 
 import filelock
 
-from .. import limits
+from ..support import limits
 from . import files, tensors
 
 _RECORD, _PROGRESS, _LOCK = "run.json", "progress.safetensors", ".lock"
@@ -35,7 +35,8 @@ def read_record(folder: Path) -> dict[str, Any]:
 def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for name in new | old:
-            yield from _differences(old.get(name), new.get(name), name)
+            if name != "device":  # A run may go on wherever there is room for it.
+                yield from _differences(old.get(name), new.get(name), name)
     elif old != new:
         yield f"{key} was {old!r}, now {new!r}"
 

@@ -10,13 +10,13 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from .. import limits
 from ..agents import TrajectoryOptimizer
 from ..agents.chain import Chain
 from ..agents.rollout import Rollout, roll_out
-from ..reporting import Reporter
 from ..storage import datasets, runs
 from ..storage.datasets import Episode
+from ..support import limits
+from ..support.reporting import Reporter
 from ..tasks.names import EPISODE_STEPS
 from ..tasks.task import GRID_WEIGHT, Task
 from .recipes import Env, Recipe, Simulation

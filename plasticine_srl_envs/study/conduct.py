@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import limits, threads
-from ..reporting import Reporter, duration
 from ..storage import files, runs
+from ..support import limits, threads
+from ..support.reporting import Reporter, duration
 from ..tasks import files as task_files
 from . import entries, graph, published, workers
 from .graph import Job
@@ -45,8 +45,8 @@ class Machines:
     """Local processes, of one thread each. Default: one for each core."""
     scheduler: str | None = None
     """A Dask scheduler's address, to use its workers instead. They must see --out at the same path."""
-    device: str = "auto"
-    """auto, cpu or cuda."""
+    device: str = "cpu"
+    """cpu, cuda, cuda:N, or auto for a GPU where there is one."""
 
 
 class Study:

@@ -9,9 +9,9 @@ from typing import Any
 
 from torch import nn
 
-from .. import imports
 from ..representation.methods import METHODS, Method
 from ..storage import files
+from ..support import imports
 from ..wrappers import LatentObservation
 from .controls import ToolsOnly, Untrained
 

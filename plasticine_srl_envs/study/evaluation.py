@@ -11,12 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .. import limits
 from ..agents.chain import Chain, unwrap
 from ..physics.simulator import State
 from ..pointcloud.chamfer import resampling_level
 from ..rendering.frames import Renderer
-from ..reporting import Reporter
 from ..representation.building import Training, context_for, describe
 from ..representation.encoder import Encoder, decoder_weights
 from ..representation.methods import AutoEncoder, Method
@@ -26,6 +24,8 @@ from ..representation.regulator import regulate, roll_out, step_distances
 from ..representation.trainer import Trainer
 from ..storage import runs
 from ..storage.datasets import SPLITS, Dataset, Window, Windows
+from ..support import limits
+from ..support.reporting import Reporter
 from ..wrappers import LearnedObservation
 from . import pictures
 from .recipes import Observation, Recipe
@@ -49,8 +49,8 @@ class Evaluation:
     decoder_epochs: int = 1
     """An encoder without a decoder gets one by regression, which then trains this long on the Chamfer distance."""
     seed: int = 0
-    device: str = "auto"
-    """auto, cpu or cuda."""
+    device: str = "cpu"
+    """cpu, cuda, cuda:N, or auto for a GPU where there is one."""
 
 
 def evaluate(

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import limits
 from ..agents import MBPO, TD3Agent, TrajectoryOptimizer
 from ..agents.base import Agent
-from ..reporting import Reporter
 from ..storage import files, runs
+from ..support import limits
+from ..support.reporting import Reporter
 from . import pictures
 from .recipes import Recipe
 

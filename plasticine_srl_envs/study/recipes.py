@@ -14,9 +14,9 @@ from typing import Any, Literal
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
-from .. import imports
 from ..representation import Encoder, shipped
 from ..storage import files, runs
+from ..support import imports
 from ..tasks import files as task_files
 from ..wrappers import CameraObservation, DownsampleObservation, LatentObservation, LearnedObservation
 
@@ -31,8 +31,8 @@ class Simulation:
     """Scales the reward. Default: the material weighs what it does in PlasticineLab."""
     softness: float = 666.0
     """Contact reaches 2.3 / softness beyond a tool; 0 for no margin."""
-    device: str = "auto"
-    """auto, cpu or cuda."""
+    device: str = "cpu"
+    """cpu, cuda, cuda:N, or auto for a GPU where there is one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,7 +158,7 @@ class Recipe:
                 yield folder
 
     @classmethod
-    def of_run(cls, folder: Path, device: str = "auto") -> "Recipe":
+    def of_run(cls, folder: Path, device: str = "cpu") -> "Recipe":
         """The recipe that a run folder stores."""
         settings = runs.read_record(folder)["settings"]
         if "env" not in settings:

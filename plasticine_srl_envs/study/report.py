@@ -12,8 +12,8 @@ import imageio.v3 as imageio
 import jinja2
 import numpy as np
 
-from ..reporting import duration
 from ..storage import files
+from ..support.reporting import duration
 from ..tasks.names import EPISODE_STEPS
 from . import findings, pictures, published
 from .findings import Row, Spread

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Annotated, get_args
 
-from .. import limits
+from ..support import limits
 from ..tasks.names import EPISODE_STEPS
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import yaml
 from pydantic import ValidationError
 
-from .. import limits
+from ..support import limits
 from .names import TASKS
 from .scene import Scene, suggestion
 

@@ -9,12 +9,12 @@ from typing import Annotated, Any
 import torch
 from pydantic import BaseModel, BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
-from .. import limits
 from ..physics import tools as tool_shapes
 from ..physics.constants import DT, DX
 from ..physics.simulator import Simulator
 from ..physics.tools import Point, Tool
 from ..rendering.camera import Camera
+from ..support import limits
 from . import bodies as body_shapes
 from .bodies import Body, Model, Vector, beside_task_file
 

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import limits, threads
 from ..physics.constants import HIGHEST, LOWEST, REFERENCE_MASS
 from ..physics.simulator import State
 from ..physics.terms import split
 from ..pointcloud.arrays import as_tensor, check_inside
+from ..support import devices, limits, threads
 from . import bodies, files, targets
 
 #: Of the density and sdf losses, against the contact loss.
@@ -37,16 +37,6 @@ class _Reference(NamedTuple):
     mass: float
     peak: float
     own_iou: float
-
-
-def resolve_device(device: str | torch.device) -> torch.device:
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if str(device) not in ("cpu", "cuda", "cuda:0"):
-        raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}. CUDA_VISIBLE_DEVICES picks a GPU.")
-    if str(device) != "cpu" and not torch.cuda.is_available():
-        raise ValueError("device='cuda' was asked for, but torch finds no CUDA device. Use device='cpu'.")
-    return torch.device("cpu" if str(device) == "cpu" else "cuda:0")
 
 
 class Task:
@@ -78,7 +68,7 @@ class Task:
         softness: float = 666.0,
         contact_loss: Literal["hard", "soft"] = "hard",
         dtype: str | torch.dtype = "float32",
-        device: str | torch.device = "auto",
+        device: str | torch.device = "cpu",
     ) -> None:
         if contact_loss not in ("hard", "soft"):
             raise ValueError(f"contact_loss must be 'hard' or 'soft', not {contact_loss!r}.")
@@ -93,7 +83,7 @@ class Task:
         self.particle_mass = limits.number("particle_mass", particle_mass, positive=True)
         self.softness, self.contact_loss = limits.number("softness", softness, positive=False), contact_loss
         self.dtype: torch.dtype = getattr(torch, precision)
-        self.device = resolve_device(device)
+        self.device = devices.resolve(device)
         self.simulator = self.scene.simulator(self.softness, self.dtype, self.device)
         self.action_size, self.tools_size = self.scene.action_size, len(self.scene.tool_state)
         #: Where the particles start (n, 3).

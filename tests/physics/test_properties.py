@@ -5,7 +5,8 @@ import pytest
 import torch
 from support import advance, like, push, python
 
-from plasticine_srl_envs.physics import on_tensors, schedule
+from plasticine_srl_envs.physics import on_tensors
+from plasticine_srl_envs.physics.compiler import schedule
 from plasticine_srl_envs.tasks.task import Task
 
 

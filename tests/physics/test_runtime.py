@@ -120,7 +120,7 @@ if __name__ == "__main__":
 def test_many_envs_take_flat_memory_and_compile_nothing_more():
     python("""
         import gc, gymnasium as gym, plasticine_srl_envs
-        from plasticine_srl_envs.physics import runtime
+        from plasticine_srl_envs.physics.compiler import runtime
 
         def cycle(times, reset_every):
             for index in range(times):

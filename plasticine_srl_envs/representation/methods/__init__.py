@@ -1,6 +1,6 @@
 """The ways to train an encoder. Each is a `Method` that says what its loss is."""
 
-from ... import imports
+from ...support import imports
 from .autoencoder import AutoEncoder
 from .base import Context, Method
 from .cfm import CFM

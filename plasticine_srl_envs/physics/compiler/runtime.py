@@ -24,7 +24,7 @@ from taichi.lang import impl
 from taichi.lang.ast import ASTTransformerContext
 from taichi.lang.kernel_arguments import decl_ndarray_arg, decl_scalar_arg
 
-from .. import threads
+from ...support import threads
 
 #: Integers and contiguous tensors, by name.
 Arguments = Mapping[str, int | torch.Tensor]

@@ -17,9 +17,9 @@ from taichi.lang import impl
 from taichi.lang.expr import Expr
 from taichi.lang.matrix import make_matrix
 
-from .constants import NODES
+from ..constants import NODES
+from ..tools import Tool
 from .lanes import Value
-from .tools import Tool
 
 
 @dataclass(frozen=True)

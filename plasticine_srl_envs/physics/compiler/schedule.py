@@ -9,7 +9,7 @@ from typing import Any
 import taichi as ti
 import torch
 
-from .. import threads
+from ...support import threads
 from . import runtime
 from .lanes import Value, inline
 from .program import Phase, Program, Target, Workspace

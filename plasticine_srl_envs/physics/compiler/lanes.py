@@ -14,7 +14,7 @@ from taichi.lang import impl
 from taichi.lang.expr import Expr
 from taichi.lang.matrix import make_matrix
 
-from . import terms
+from .. import terms
 
 #: A Taichi expression, or nested lists of them.
 Value = Any

@@ -1,0 +1,1 @@
+"""Derives adjoints from equations, and turns programs of them into kernels. It knows no physics."""

@@ -1,0 +1,1 @@
+"""What every layer uses: limits, threads, memory, devices, the user's classes, and progress bars."""

@@ -1,0 +1,128 @@
+"""Keeping the caller's torch settings out of our work, and our random numbers out of their generators."""
+
+import contextlib
+import functools
+import random
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import torch
+
+from .devices import CPU
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class _UsualNumbers:
+    """Float32 by default, and multiplied in full. Those two settings belong to the whole process, so the first
+    thread that enters changes them, and the last that leaves puts them back."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._theirs = threading.Lock(), 0, _USUAL
+
+    def is_needed(self) -> bool:
+        return self._inside > 0 or _numbers() != _USUAL
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._theirs = _numbers()
+                _set_numbers(*_USUAL)
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                _set_numbers(*self._theirs)
+
+
+def _numbers() -> tuple[torch.dtype, str]:
+    try:
+        return torch.get_default_dtype(), torch.get_float32_matmul_precision()
+    except RuntimeError:  # Torch has no one answer if the precision was set for each backend.
+        return torch.get_default_dtype(), "highest"
+
+
+def _set_numbers(dtype: torch.dtype, precision: str) -> None:
+    torch.set_default_dtype(dtype)
+    if precision != _numbers()[1]:
+        torch.set_float32_matmul_precision(precision)
+
+
+_USUAL = (torch.float32, "highest")
+_usual_numbers = _UsualNumbers()
+
+
+class own_settings:
+    """A context, or a decorator, with no autocast and with torch's usual default device and type.
+
+    Under the usual settings it costs about a microsecond.
+
+    Args:
+        grad: whether autograd records. If given, inference mode is off too, so that what is made can be kept
+            and differentiated later. By default the caller's mode stays.
+        device: that the work is on. It may stay the default device, as the user's own code may count on that.
+    """
+
+    def __init__(self, grad: bool | None = None, device: torch.device = CPU) -> None:
+        self._grad, self._device = grad, device
+
+    def __enter__(self) -> None:
+        self._had_grad, self._entered = torch.is_grad_enabled(), None
+        contexts: list[Any] = []
+        if self._grad is not None and torch.is_inference_mode_enabled():
+            contexts.append(torch.inference_mode(False))
+        if torch._C._is_any_autocast_enabled():
+            contexts += [torch.autocast(k, enabled=False) for k in ("cpu", "cuda") if torch.is_autocast_enabled(k)]
+        if torch._C._len_torch_function_stack() and torch.get_default_device() not in (CPU, self._device):
+            contexts.append(CPU)
+        if _usual_numbers.is_needed():
+            contexts.append(_usual_numbers)
+        if contexts:
+            self._entered = contextlib.ExitStack()
+            for context in contexts:
+                self._entered.enter_context(context)
+        if self._grad is not None:
+            torch._C._set_grad_enabled(self._grad)
+
+    def __exit__(self, *_: object) -> None:
+        if self._entered:
+            self._entered.close()
+        torch._C._set_grad_enabled(self._had_grad)
+
+    def __call__(self, function: _F) -> _F:
+        @functools.wraps(function)
+        def isolated(*arguments: Any, **options: Any) -> Any:
+            with own_settings(self._grad, self._device):
+                return function(*arguments, **options)
+
+        return cast(_F, isolated)
+
+
+_GLOBAL_GENERATORS = threading.RLock()
+
+
+@contextlib.contextmanager
+def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """Lend the global generators, seeded, to code that takes no generator of its own: torch's layers, the user's
+    classes, Stable-Baselines3. They are put back as they were. Threads take turns, so keep the block short."""
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        torch.cuda.init()
+        generators.append(torch.cuda.default_generators[device.index or 0])
+    with _GLOBAL_GENERATORS:
+        python, numpy, states = random.getstate(), np.random.get_state(), [each.get_state() for each in generators]
+        try:
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+            for generator in generators:  # `torch.manual_seed` would reach every GPU's generator too.
+                generator.manual_seed(seed)
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)
+            for generator, state in zip(generators, states, strict=True):
+                generator.set_state(state)
