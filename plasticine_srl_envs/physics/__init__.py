@@ -1,9 +1,11 @@
-"""The differentiable MPM simulator. It knows materials and tools, and no task.
+"""The differentiable MPM simulator. It knows materials and tools, and no task. Read it in this order:
 
-Equations, in plain Python over `terms`:  `material`, `particles`, `nodes`, `tools`.
-Kernels, in Taichi:  `grid` (transfers), `step` (one step and its adjoint), `measure` (the reward's sums).
-Machinery:  `lanes` (equations to SIMD code), `program`, `schedule`, `runtime`.
-Torch bridge:  `simulator`.
+The method:  `substep`, which calls the equations in `particles`, `material`, `tools` and `nodes`.
+What they work on:  `state`, `resolution`, `grid`. Equations are written with `terms` and `rotations`.
+Whole programs:  `step` (substeps in a row, and their adjoint), `measure` (a reward's sums, against `footprints`).
+For torch:  `simulator`, `on_tensors`.
+
+`compiler` derives the adjoints and makes the kernels. None of it is needed to follow the physics.
 """
 
 import contextlib

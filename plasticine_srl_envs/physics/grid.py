@@ -9,58 +9,73 @@ of both with respect to the particles' positions. All three factor the 27 weight
 """
 
 import itertools
+from functools import partial
 from typing import Any
 
 import taichi as ti
-import torch
 
 from . import particles
 from .compiler.lanes import Value, entries, inline, lane, run, store, total, vector
-from .compiler.program import Array, Phase, Workspace, unsigned
-from .constants import GRID, NODES, X_STRIDE, Y_STRIDE
+from .compiler.program import ITEMS, ONCE, Array, Phase, Span, Workspace, unsigned
+from .resolution import Resolution
 from .terms import Scalar, Tensor, array, floor
 
-_STENCIL = [i * X_STRIDE + j * Y_STRIDE + k for i, j, k in itertools.product(range(3), repeat=3)]
 #: Zero in all four components.
 NOTHING = (0, 0, 0, 0)
 
-ARRAYS = {
-    "shared": Array("node", "part", (2, NODES)),
-    "local": Array("node", "part", (NODES,)),
-    "cell_seen": Array("int", "part", (NODES,)),
-    "node_seen": Array("int", "part", (NODES,)),
-    "listed": Array("block", "part", ("node_blocks",)),
-    "listed_count": Array("int", "part", (32,)),  # Only the first is used; the rest keep parts a cache line apart.
-}
+#: What a phase may go over: a part's particles, or the nodes that it has listed.
+PARTICLES = ITEMS
+NODES = Span(lambda w: w.blocks_of(w.listed_count[0]), lambda n: min(n, 8192))
+
+
+def arrays(r: Resolution) -> dict[str, Array]:
+    return {
+        "shared": Array("quad", "part", (2, r.nodes)),
+        "local": Array("quad", "part", (r.nodes,)),
+        "cell_seen": Array("int", "part", (r.nodes,)),
+        "node_seen": Array("int", "part", (r.nodes,)),
+        "listed": Array("block", "part", ("node_blocks",)),
+        "listed_count": Array("int", "part", (32,)),  # Only the first is used; the rest keep parts a cache line apart.
+    }
+
+
+def counts(r: Resolution) -> dict[str, int]:
+    return {"node_blocks": r.nodes}
 
 
 def shared(w: Workspace, turn: Value, part: Value = None) -> Value:
     """Where one of a part's shared grids starts. By default it is the workspace's own part."""
-    return (2 * (w.own_part if part is None else part) + (turn & 1)) * NODES
+    return (2 * (w.own_part if part is None else part) + (turn & 1)) * w.r.nodes
 
 
 def _own(w: Workspace) -> Value:
     """Where the part's local grid starts."""
-    return w.own_part * NODES
+    return w.own_part * w.r.nodes
 
 
 # ---- Particles' stencils
 
 
-def _corner(x: Tensor) -> Scalar:
+def _corner(r: Resolution, x: Tensor) -> Scalar:
     """The index of the stencil's first node, as a float."""
-    return (particles.centre_node(x) - 1) @ array([X_STRIDE, Y_STRIDE, 1])
+    return (particles.centre_node(r, x) - 1) @ array(r.strides)
 
 
 @inline
-def _address(start: Value, corner: Value) -> Value:
+def _address(w: Workspace, start: Value, corner: Value) -> Value:
     """Whatever the particle's position, NaN included, its stencil stays inside the grid."""
-    inside = ti.min(ti.cast(ti.cast(corner, ti.i32), ti.u32), ti.u32(NODES - 1 - _STENCIL[-1]))
+    inside = ti.min(ti.cast(ti.cast(corner, ti.i32), ti.u32), ti.u32(w.r.nodes - 1 - 2 * ti.static(sum(w.r.strides))))
     return unsigned(start + ti.cast(inside, ti.i32))
 
 
-def _stencil(grid: Any, address: Value) -> list[Value]:
-    return [grid.at(address + offset) for offset in _STENCIL]
+def _stencil(w: Workspace, grid: Any, address: Value) -> list[Value]:
+    x_stride, y_stride, _ = w.r.strides
+    return [grid.at(address + (i * x_stride + j * y_stride + k)) for i, j, k in itertools.product(range(3), repeat=3)]
+
+
+def at(w: Workspace, equation: Any, *arguments: Value) -> Value:
+    """Emit an equation whose first argument is the resolution."""
+    return run(partial(equation, w.r), *arguments)
 
 
 def _spread(weights: Tensor, field: Tensor) -> list[Scalar]:
@@ -101,22 +116,22 @@ def _node_values(w: Workspace, field: Value, index: Value) -> list[Value]:
 @inline
 def scatter(w: Workspace, turn: Value, block: Value, x: Value, field: Value) -> None:
     """Add each particle's weighted field to the part's shared grid. Its nodes must be listed."""
-    corner, weights, start = run(_corner, x), run(particles.weights, x), shared(w, turn)
+    corner, weights, start = at(w, _corner, x), at(w, particles.weights, x), shared(w, turn)
     for i in range(w.filled(block, w.n)):
-        address = _address(start, corner[i])
+        address = _address(w, start, corner[i])
         values = run(_spread, lane(weights, i), _node_values(w, field, i))
-        for node, value in ti.static(zip(_stencil(w.shared, address), values)):  # noqa: B905
+        for node, value in ti.static(zip(_stencil(w, w.shared, address), values)):  # noqa: B905
             w.add(node, value)
 
 
 @inline
 def gather(w: Workspace, block: Value, x: Value) -> Value:
     """The moments (4, 4) of the local grid at each particle."""
-    corner, weights, start = run(_corner, x), run(particles.weights, x), _own(w)
+    corner, weights, start = at(w, _corner, x), at(w, particles.weights, x), _own(w)
     moments = w.zeros(4, 4)
     for i in range(w.filled(block, w.n)):
-        address = _address(start, corner[i])
-        sums = run(_moments, lane(weights, i), _stencil(w.local, address))
+        address = _address(w, start, corner[i])
+        sums = run(_moments, lane(weights, i), _stencil(w, w.local, address))
         store(lane(moments, i), [entries(row) for row in sums])
     return moments
 
@@ -124,11 +139,11 @@ def gather(w: Workspace, block: Value, x: Value) -> Value:
 @inline
 def slope(w: Workspace, block: Value, x: Value, field: Value) -> Value:
     """The gradient (3,) of Σ w · local grid · field with respect to x, through the weights alone."""
-    corner, weights, slopes = run(_corner, x), run(particles.weights, x), run(particles.weight_slopes, x)
+    corner, weights, slopes = at(w, _corner, x), at(w, particles.weights, x), at(w, particles.weight_slopes, x)
     result, start = w.zeros(3), _own(w)
     for i in range(w.filled(block, w.n)):
-        address = _address(start, corner[i])
-        sums = run(_slope, lane(weights, i), lane(slopes, i), _node_values(w, field, i), _stencil(w.local, address))
+        address = _address(w, start, corner[i])
+        sums = run(_slope, lane(weights, i), lane(slopes, i), _node_values(w, field, i), _stencil(w, w.local, address))
         store(lane(result, i), [total(row) for row in sums])
     return result
 
@@ -139,30 +154,31 @@ def slope(w: Workspace, block: Value, x: Value, field: Value) -> Value:
 @inline
 def list_nodes(w: Workspace, block: Value, x: Value) -> None:
     """Make sure that the nodes of these particles' stencils are on the part's list."""
-    corner = run(_corner, x)
+    corner = at(w, _corner, x)
     for i in range(w.filled(block, w.n)):
-        cell = _address(0, corner[i])
+        cell = _address(w, 0, corner[i])
         if w.cell_seen[cell] == 0:
             w.cell_seen[cell] = 1
             for dx in range(3):
                 for dy in range(3):
                     for dz in ti.static(range(3)):
-                        node = cell + dx * X_STRIDE + dy * Y_STRIDE + dz
+                        node = cell + dx * w.r.strides[0] + dy * w.r.strides[1] + dz
                         if w.node_seen[node] == 0:  # noqa: SIM102
                             if w.add(w.node_seen[node], 1) == 0:
                                 place = w.add(w.listed_count[0], 1)
                                 w.listed[place // w.lanes][place % w.lanes] = ti.cast(node, w.real)
 
 
-def _coordinates(index: Scalar) -> Tensor:
-    y = floor((index + 0.5) / Y_STRIDE)
-    x = floor((index - y * Y_STRIDE + 0.5) / X_STRIDE)
-    return array([x, y, index - y * Y_STRIDE - x * X_STRIDE])
+def _coordinates(r: Resolution, index: Scalar) -> Tensor:
+    x_stride, y_stride, _ = r.strides
+    y = floor((index + 0.5) / y_stride)
+    x = floor((index - y * y_stride + 0.5) / x_stride)
+    return array([x, y, index - y * y_stride - x * x_stride])
 
 
 def coordinates(w: Workspace, block: Value) -> Value:
     """Where a block of listed nodes lies, in cells (3,)."""
-    return run(_coordinates, w.listed[block])
+    return at(w, _coordinates, w.listed[block])
 
 
 def listed_in(w: Workspace, block: Value) -> Value:
@@ -172,25 +188,6 @@ def listed_in(w: Workspace, block: Value) -> Value:
 
 def _listed(w: Workspace, block: Value, index: Value) -> Value:
     return ti.cast(lane(w.listed[block], index), ti.i32)
-
-
-def lay_out(dense: torch.Tensor) -> torch.Tensor:
-    """From (64, 64, 64, k), indexed by x, y and z, to the rows that `read_table` takes."""
-    padded = torch.nn.functional.pad(dense.transpose(0, 1), (0, 0, 0, X_STRIDE - GRID, 0, Y_STRIDE // X_STRIDE - GRID))
-    return padded.flatten(0, 2)
-
-
-def table(columns: int) -> Array:
-    return Array("real", None, (NODES,), columns, "input")
-
-
-@inline
-def read_table(w: Workspace, rows: Any, block: Value) -> Value:
-    """The rows of a block of listed nodes."""
-    values = w.zeros(rows.row)
-    for i in range(listed_in(w, block)):
-        store(lane(values, i), rows[_listed(w, block, i)])
-    return values
 
 
 @inline
@@ -243,7 +240,7 @@ def _clear_list(w: Workspace, _: Value, __: Value) -> None:
 
 def clean_up(stage: int) -> list[Phase]:
     """The last phases of every program, which leave the grids empty."""
-    return [Phase(_clear_nodes, "nodes", stage), Phase(_clear_list, "once", stage)]
+    return [Phase(_clear_nodes, NODES, stage), Phase(_clear_list, ONCE, stage)]
 
 
 # ---- Between the caller's arrays, a particle a row, and blocks

@@ -11,8 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .constants import DT
 from .terms import Scalar, Tensor, array, minimum, polynomial, sqrt
+
+PROPERTIES = ("youngs_modulus", "poisson_ratio", "yield_stress")
+#: The series below are exact up to this elastic strain, and for materials no softer than this.
+YIELD_STRAIN_LIMIT, SOFTEST = 0.3, 500.0
 
 IDENTITY = np.eye(3, dtype=int).astype(object)
 #: Rows and columns of the six stored entries of a symmetric matrix: xx, yy, zz, xy, xz, yz.
@@ -63,10 +66,16 @@ def _determinant(m: Tensor) -> Scalar:
     return m[0] @ array(m[1, i - 2] * m[2, i - 1] - m[1, i - 1] * m[2, i - 2] for i in range(3))
 
 
-def deform(strain: Tensor, C: Tensor, mu: Scalar, lam: Scalar, yield_strain: Scalar) -> tuple[Tensor, Tensor]:
-    """Advance the strain (6,) under the velocity gradient C (3, 3). Returns it, and the stress τ (3, 3)."""
+def moduli(material: Tensor) -> Tensor:
+    """Lamé's μ and λ and the yield strain, from the values that `PROPERTIES` names."""
+    youngs_modulus, poisson_ratio, yield_stress = material
+    twice_mu = youngs_modulus / (1 + poisson_ratio)
+    return array([twice_mu / 2, twice_mu * poisson_ratio / (1 - 2 * poisson_ratio), yield_stress / twice_mu])
+
+
+def deform(strain: Tensor, G: Tensor, mu: Scalar, lam: Scalar, yield_strain: Scalar) -> tuple[Tensor, Tensor]:
+    """Advance the strain (6,) by G = dt · ∇v (3, 3). Returns it, and the stress τ (3, 3)."""
     # F ← (I + G) F gives E ← E + G B + (G B)ᵀ + G B Gᵀ.
-    G = DT * C
     GB = G @ (_symmetric(strain) + IDENTITY)
     trial = strain + (GB + GB.T + GB @ G.T)[SYMMETRIC]
 

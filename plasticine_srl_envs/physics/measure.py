@@ -1,29 +1,39 @@
 """What a reward needs from a state: sums over its mass on the grid, and each particle's distance to each tool."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import taichi as ti
 
 from . import grid
-from .compiler.lanes import Value, entries, inline, run, total
-from .compiler.program import Array, Phase, Program, Workspace
-from .terms import Scalar, Tensor, absolute, adjoint, array, plus, split
-from .tools import Tool
+from .compiler.adjoints import adjoint
+from .compiler.lanes import Value, entries, inline, run, store, total, vector
+from .compiler.program import Array, Phase, Program, Span, Workspace
+from .grid import NODES, PARTICLES
+from .resolution import Resolution
+from .terms import Scalar, Tensor, absolute, array, maximum, minimum, plus, sqrt
+from .tools import Tools
 
 #: The field that gives a particle's mass alone.
 _MASS = [[0, 0, 0, 1], *[grid.NOTHING] * 3]
+#: The material's mass goes on one shared grid, and the goal's on the other.
+_MATERIAL, _GOAL = 0, 1
+_GOAL_NODES = Span(lambda w: w.blocks_of(w.goal_spans[()][1]), lambda n: 2048)
 
 
-def _summands(mass: Scalar, target: Tensor) -> Tensor:
+def _summands(r: Resolution, count: Scalar, particle_mass: Scalar, wanted: Scalar, squared_cells: Scalar) -> Tensor:
     """A node's share of the sums. Each is zero at an empty node, so only listed nodes need a visit."""
-    wanted, distance = target
-    return array([absolute(mass - wanted) - absolute(wanted), mass * distance, mass * wanted])
+    mass = count * particle_mass
+    return array([absolute(mass - wanted) - absolute(wanted), mass * (sqrt(squared_cells) * r.dx), mass * wanted])
 
 
-def _distances(tools: Sequence[Tool], x: Tensor, state: Tensor) -> list[Scalar]:
-    states = split(state, [tool.state_size for tool in tools])
-    return [tool.distance(tool.pose(own), x) for tool, own in zip(tools, states, strict=True) if tool.action_scale]
+def _nearer(squared_cells: Scalar, node: Tensor, goal_run: Tensor) -> Scalar:
+    x, y, z = node - goal_run[:3]
+    beyond = maximum(maximum(z, -z) - goal_run[3], 0)
+    return minimum(squared_cells, x * x + y * y + beyond * beyond)
+
+
+def _distances(tools: Tools, x: Tensor, state: Tensor) -> list[Scalar]:
+    return [tool.distance(tool.pose(own), x) for tool, own in tools.each(state) if tool.action_scale]
 
 
 def _tool_state(w: Workspace) -> Value:
@@ -32,88 +42,128 @@ def _tool_state(w: Workspace) -> Value:
 
 @inline
 def _deposit(w: Workspace, block: Value) -> Value:
-    x = grid.load_block(w, w.x_in, block)
+    x = grid.load_block(w, w.points_in, block)
     grid.list_nodes(w, block, x)
-    grid.scatter(w, 0, block, x, ti.static(_MASS))
+    grid.scatter(w, _MATERIAL, block, x, ti.static(_MASS))
     return x
 
 
 @inline
-def _mass(w: Workspace, block: Value) -> Value:
-    return grid.read_shared(w, 0, block, w.own_part, 1)[3]
+def _deposit_phase(w: Workspace, _: Value, block: Value) -> None:
+    _deposit(w, block)
 
 
 @inline
-def visit_particles(w: Workspace, _: Value, block: Value) -> None:
+def _mass(w: Workspace, which: int, block: Value) -> Value:
+    return grid.read_shared(w, which, block, w.own_part, 1)[3]
+
+
+@inline
+def _write_goal(w: Workspace, present: Value, block: Value) -> None:
+    """Lays the goal's mass on its grid, or with `present` zero takes it off again."""
+    first, count, _, __ = w.goal_spans[()]
+    for i in range(w.filled(block, count)):
+        entry = first + block * w.lanes + i
+        node = w.shared.at(grid.shared(w, _GOAL) + w.goal_nodes[entry])
+        store(node, vector([0, 0, 0, present * w.goal_masses[entry]], w.real))
+
+
+@inline
+def _at_nodes(w: Workspace, block: Value) -> Value:
+    """The arguments of `_summands`."""
+    _, __, first, count = w.goal_spans[()]
+    node, squared_cells = grid.coordinates(w, block), w.zeros() + 1e6
+    for i in range(first, first + count):
+        squared_cells = run(_nearer, squared_cells, node, w.goal_runs[i])
+    return [_mass(w, _MATERIAL, block), w.particle_mass[()], _mass(w, _GOAL, block), squared_cells]
+
+
+@inline
+def _visit_particles(w: Workspace, _: Value, block: Value) -> None:
     distances = run(partial(_distances, w.tools), _deposit(w, block), _tool_state(w))
     for i, distance in ti.static(enumerate(distances)):
         w.distances[i, block] = distance
 
 
 @inline
-def visit_nodes(w: Workspace, _: Value, block: Value) -> None:
-    mass = _mass(w, block)
-    summands = run(_summands, mass, grid.read_table(w, w.target, block))
+def _visit_nodes(w: Workspace, _: Value, block: Value) -> None:
+    inputs = _at_nodes(w, block)
+    summands = grid.at(w, _summands, *inputs)
     for i in ti.static(range(3)):
         w.add(w.sums[()][i], ti.cast(total(summands[i]), ti.f64))
-    w.raise_to(w.peak[()], ti.max(*entries(mass)))
+    w.raise_to(w.peak[()], ti.max(*entries(inputs[0])))
 
 
 @inline
-def deposit(w: Workspace, _: Value, block: Value) -> None:
-    _deposit(w, block)
-
-
-@inline
-def visit_nodes_adjoint(w: Workspace, _: Value, block: Value) -> None:
-    sums_bar = w.sums_grad[()]
-    mass_bar = run(adjoint(_summands), _mass(w, block), grid.read_table(w, w.target, block), sums_bar)[0]
+def _visit_nodes_adjoint(w: Workspace, _: Value, block: Value) -> None:
+    mass_bar = run(adjoint(partial(_summands, w.r)), *_at_nodes(w, block), w.sums_grad[()])[0]
     grid.write_local(w, block, [0, 0, 0, mass_bar])
 
 
 @inline
-def visit_particles_adjoint(w: Workspace, _: Value, block: Value) -> None:
-    x = grid.load_block(w, w.x_in, block)
+def _visit_particles_adjoint(w: Workspace, _: Value, block: Value) -> None:
+    x = grid.load_block(w, w.points_in, block)
     distances_bar = grid.load_block(w, w.distances_grad, block)
     x_bar, tools_bar = run(adjoint(partial(_distances, w.tools)), x, _tool_state(w), distances_bar)
-    grid.store_block(w, w.x_grad, block, run(plus, x_bar, grid.slope(w, block, x, ti.static(_MASS))))
+    grid.store_block(w, w.points_grad, block, run(plus, x_bar, grid.slope(w, block, x, ti.static(_MASS))))
     for sum_, bar in ti.static(zip(w.tools_grad[()], tools_bar)):  # noqa: B905
         w.add(sum_, ti.cast(total(bar * grid.in_use(w, block)), ti.f64))
 
 
-def _arrays(tools: Sequence[Tool]) -> dict[str, Array]:
-    return {
-        **grid.ARRAYS,
-        "x_in": Array("real", "env", ("n",), 3, "input"),
-        "tools_in": Array("double", "env", (), sum(tool.state_size for tool in tools), "input"),
-        "target": grid.table(2),
+@inline
+def _give_nodes(w: Workspace, _: Value, block: Value) -> None:
+    w.nodes[block], w.counts[block] = w.listed[block], _mass(w, _MATERIAL, block)
+    w.length[()] = w.listed_count[0]
+
+
+def _program(r: Resolution, tools: Tools, arrays: dict[str, Array], phases: list[Phase]) -> Program:
+    arrays = {**grid.arrays(r), "points_in": Array("real", "env", ("n",), 3, "input"), **arrays}
+    ending = grid.clean_up(max(phase.first_stage for phase in phases))
+    return Program(arrays, [*phases, *ending], {"r": r, "tools": tools}, grid.counts(r), divisible=False)
+
+
+def _against_goal(r: Resolution, tools: Tools, arrays: dict[str, Array], phases: list[Phase]) -> Program:
+    inputs = {
+        "tools_in": Array("double", "env", (), tools.state_size, "input"),
+        "particle_mass": Array("real", None, (), None, "input"),
+        "goal_spans": Array("int", "env", (), 4, "input"),
+        "goal_nodes": Array("int", None, (-1,), None, "input"),
+        "goal_masses": Array("real", None, (-1,), None, "input"),
+        "goal_runs": Array("real", None, (-1,), 4, "input"),
     }
+    lay, lift = Phase(_write_goal, _GOAL_NODES, 0, range(1, 2)), Phase(_write_goal, _GOAL_NODES, 0)
+    return _program(r, tools, inputs | arrays, [lay, *phases, lift])
 
 
-def _movable(tools: Sequence[Tool]) -> int:
-    return sum(bool(tool.action_scale) for tool in tools)
-
-
-def forward(tools: Sequence[Tool]) -> Program:
-    arrays = _arrays(tools) | {
+def forward(r: Resolution, tools: Tools) -> Program:
+    arrays = {
         "sums": Array("double", "env", (), 3, "sum"),
         "peak": Array("real", "env", (), None, "sum"),
-        "distances": Array("block", "env", (_movable(tools), "blocks"), None, "output"),
+        "distances": Array("block", "env", (tools.movable, "blocks"), None, "output"),
     }
-    phases = [Phase(visit_particles, "particles", 0), Phase(visit_nodes, "nodes", 0)]
-    return Program(arrays, [*phases, *grid.clean_up(0)], tools, divisible=False)
+    return _against_goal(r, tools, arrays, [Phase(_visit_particles, PARTICLES, 0), Phase(_visit_nodes, NODES, 0)])
 
 
-def backward(tools: Sequence[Tool]) -> Program:
-    arrays = _arrays(tools) | {
+def backward(r: Resolution, tools: Tools) -> Program:
+    arrays = {
         "sums_grad": Array("real", "env", (), 3, "input"),
-        "distances_grad": Array("real", "env", ("n",), _movable(tools), "input"),
-        "x_grad": Array("real", "env", ("n",), 3, "output"),
-        "tools_grad": Array("double", "env", (), sum(tool.state_size for tool in tools), "sum"),
+        "distances_grad": Array("real", "env", ("n",), tools.movable, "input"),
+        "points_grad": Array("real", "env", ("n",), 3, "output"),
+        "tools_grad": Array("double", "env", (), tools.state_size, "sum"),
     }
     phases = [
-        Phase(deposit, "particles", 0),
-        Phase(visit_nodes_adjoint, "nodes", 0),
-        Phase(visit_particles_adjoint, "particles", 0),
+        Phase(_deposit_phase, PARTICLES, 0),
+        Phase(_visit_nodes_adjoint, NODES, 0),
+        Phase(_visit_particles_adjoint, PARTICLES, 0),
     ]
-    return Program(arrays, [*phases, *grid.clean_up(0)], tools, divisible=False)
+    return _against_goal(r, tools, arrays, phases)
+
+
+def deposit(r: Resolution, tools: Tools) -> Program:
+    """The `nodes` that a cloud touches, as far as `length`, and the `counts` of particles that they get."""
+    arrays = {
+        "nodes": Array("block", "env", ("node_blocks",), None, "output"),
+        "counts": Array("block", "env", ("node_blocks",), None, "output"),
+        "length": Array("int", "env", (), None, "output"),
+    }
+    return _program(r, tools, arrays, [Phase(_deposit_phase, PARTICLES, 0), Phase(_give_nodes, NODES, 0)])

@@ -4,7 +4,7 @@ import math
 
 from .terms import Tensor, array, length, polynomial
 
-# cos θ and sin θ / θ in powers of θ²: smooth at zero, and exact in float64 for a substep's θ < 0.2.
+# cos θ and sin θ / θ in powers of θ²: smooth at zero, and exact in float64 for a substep's θ < 0.35.
 _COS = [(-1) ** k / math.factorial(2 * k) for k in range(6)]
 _SINC = [(-1) ** k / math.factorial(2 * k + 1) for k in range(6)]
 

@@ -1,68 +1,32 @@
 """The simulator as differentiable torch functions of an immutable state."""
 
-import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from . import grid, measure, step
+from ..support.derivatives import first_order
+from ..support.isolation import own_settings
+from . import measure, step
 from .compiler.program import Program
 from .compiler.schedule import Runner
-from .tools import Tool
+from .resolution import Resolution
+from .state import CONSTANT, MOVING
+from .state import State as State
+from .tools import Tool, Tools
 
-
-@dataclass(frozen=True, eq=False)
-class State:
-    """A batch of worlds. Make a changed one with `replace`.
-
-    Attributes:
-        points: positions (batch, n, 3).
-        velocities: (batch, n, 3).
-        affine: velocity gradients C (batch, n, 3, 3).
-        strain: F Fᵀ − I as xx, yy, zz, xy, xz, yz (batch, n, 6). Zero in undeformed material.
-        tools: each tool's position, quaternion and joints (batch, k), always in float64.
-    """
-
-    points: Tensor
-    velocities: Tensor
-    affine: Tensor
-    strain: Tensor
-    tools: Tensor
-
-    @classmethod
-    def at_rest(cls, points: Tensor, tools: Tensor) -> "State":
-        batch, n, _ = points.shape
-        velocities, affine, strain = (points.new_zeros(batch, n, *shape) for shape in ((3,), (3, 3), (6,)))
-        return cls(points, velocities, affine, strain, tools)
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return iter((self.points, self.velocities, self.affine, self.strain, self.tools))
-
-    def replace(self, **fields: Tensor) -> "State":
-        return dataclasses.replace(self, **fields)
-
-    def map(self, function: Callable[[Tensor], Tensor]) -> "State":
-        return State(*map(function, self))
-
-    def detach(self) -> "State":
-        return self.map(Tensor.detach)
-
-    def where(self, mask: Tensor, other: "State") -> "State":
-        """This state's worlds where `mask` (batch,) is true, and the other's elsewhere."""
-        return State(*(a.where(mask.view(-1, *[1] * (a.ndim - 1)), b) for a, b in zip(self, other, strict=True)))
+_S = TypeVar("_S", bound=State)
 
 
 class Measures(NamedTuple):
-    """With m the grid's mass and m* the target's, both counted in particles.
+    """With m the grid's mass and m* the goal's.
 
     Attributes:
         sums: Σ (|m − m*| − |m*|), Σ m · distance and Σ m · m* over the nodes (batch, 3), in float64.
-        peak: max m (batch,). It has no gradient.
+        peak: max m, counted in particles (batch,). It has no gradient.
         distances: signed, from each movable tool to each particle (batch, tools, n).
     """
 
@@ -72,19 +36,20 @@ class Measures(NamedTuple):
 
 
 @functools.cache
-def _runner(
-    program: Callable[..., Program], tools: tuple[Tool, ...], dtype: torch.dtype, device: torch.device, concurrent: bool
-) -> Runner:
-    return Runner(program(tools), dtype, device, concurrent)
+def _runner(program: Callable[..., Program], arguments: tuple[Any, ...], *target: Any) -> Runner:
+    return Runner(program(*arguments), *target)
 
 
 class Simulator:
-    """MLS-MPM for one material and one set of tools. It holds no state, and building one starts nothing.
+    """MLS-MPM for one set of tools. It holds no state, and building one starts nothing.
 
     Args:
+        youngs_modulus, poisson_ratio, yield_stress, floor_friction: for a state that has none of its own.
+        gradient_softness: if given, the gradient of a step is that of the same step at this softness.
         concurrent: use the GPU's schedule. The default is to do so on a GPU.
     """
 
+    @own_settings(grad=False)
     def __init__(
         self,
         tools: Sequence[Tool],
@@ -97,86 +62,97 @@ class Simulator:
         softness: float,
         dtype: torch.dtype,
         device: torch.device,
+        resolution: Resolution = Resolution(),
+        gradient_softness: float | None = None,
         concurrent: bool | None = None,
     ) -> None:
-        self.tools, self.dtype, self.device = tuple(tools), dtype, device
+        self.tools, self.resolution, self.dtype, self.device = Tools(tools), resolution, dtype, device
         self.concurrent = device.type == "cuda" if concurrent is None else concurrent
-        self._tools_size = sum(tool.state_size for tool in tools)
-        mu = youngs_modulus / (2 * (1 + poisson_ratio))
-        lam = 2 * mu * poisson_ratio / (1 - 2 * poisson_ratio)
-        constants = [mu, lam, yield_stress / (2 * mu), *gravity, floor_friction, softness]
-        self.constants = torch.tensor(constants, dtype=dtype)
+        tensor = functools.partial(torch.tensor, dtype=dtype, device=device)
+        self._defaults = {
+            "material": tensor([youngs_modulus, poisson_ratio, yield_stress]),
+            "friction": tensor([floor_friction, *(tool.friction for tool in tools)]),
+        }
+        self._forward = {"gravity": tensor(gravity), "softness": tensor(softness)}
+        self._backward = self._forward | ({} if gradient_softness is None else {"softness": tensor(gradient_softness)})
+        self._sizes = {"tools": self.tools.state_size, "surfaces": 1 + len(tools)}
 
-    def step(self, state: State, actions: Tensor, guide: "Simulator | None" = None) -> State:
-        """The state a step later. Actions (batch, action) are clipped to [−1, 1].
+    @own_settings()
+    def step(self, state: _S, actions: Tensor) -> _S:
+        """The state a step later. Actions (batch, action) are clipped to [−1, 1]."""
+        return state.replace(**dict(zip(MOVING, _Step.apply(self, actions, *self.fields(state).values()), strict=True)))
 
-        The gradient is exact, unless a `guide` is given: it is then that of the guide's step from the same state.
-        """
-        self._check(state)
-        return State(*_Step.apply(self, guide or self, actions, *state))
+    @own_settings()
+    def measure(self, state: State, goals: Mapping[str, Tensor], particle_mass: Tensor) -> Measures:
+        """Against each env's goal, from `footprints.pack`."""
+        self.fields(state)
+        return Measures(*_Measure.apply(self, {**goals, "particle_mass": particle_mass}, state.points, state.tools))
 
-    def target(self, mass: Tensor, distance: Tensor) -> Tensor:
-        """A target for `measure`, from its mass and its distance field, each (64, 64, 64)."""
-        return grid.lay_out(torch.stack([mass, distance], -1).to(self.device, self.dtype))
+    def deposit(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes that a cloud (n, 3) touches, and how many particles' worth each gets. Always in float64."""
+        runner = _runner(measure.deposit, (self.resolution, Tools()), torch.float64, self.device, self.concurrent)
+        out = runner(1, len(points), points_in=torch.from_numpy(points))
+        nodes, counts = (out[name].view(-1)[: out["length"].item()].cpu().numpy() for name in ("nodes", "counts"))
+        return nodes.astype(np.int32), counts.copy()
 
-    def measure(self, state: State, target: Tensor) -> Measures:
-        self._check(state)
-        return Measures(*_Measure.apply(self, target, state.points, state.tools))
-
-    def _check(self, state: State) -> None:
-        lead = tuple(state.points.shape[:2])
-        shapes = [(*lead, 3), (*lead, 3), (*lead, 3, 3), (*lead, 6), (lead[0], self._tools_size)]
-        for field, tensor, shape in zip(vars(state), state, shapes, strict=True):
+    def fields(self, state: State) -> dict[str, Tensor]:
+        """Each field of a `State`, with the defaults filled in and the shapes checked."""
+        fields = {}
+        for name, shape in _shapes(tuple(state.points.shape[:2]), *self._sizes.items()).items():
+            fields[name] = tensor = self._defaults[name].expand(shape) if (own := getattr(state, name)) is None else own
             if tensor.shape != shape or 0 in shape:
-                raise ValueError(f"state.{field} has shape {tuple(tensor.shape)}, where {shape} is needed.")
+                raise ValueError(f"state.{name} has shape {tuple(tensor.shape)}, where {shape} is needed.")
+        return fields
 
-    def run(self, program: Callable[..., Program], **inputs: Tensor) -> dict[str, Tensor]:
-        runner = _runner(program, self.tools, self.dtype, self.device, self.concurrent)
-        batch, n, _ = inputs["x_in"].shape
+    def run(self, program: Callable[..., Program], *options: Any, **inputs: Tensor) -> dict[str, Tensor]:
+        runner = _runner(program, (self.resolution, self.tools, *options), self.dtype, self.device, self.concurrent)
+        batch, n, _ = inputs["points_in"].shape
         return runner(batch, n, **inputs)
 
 
-_FIELDS = [*step.FIELDS, "tools"]
+@functools.lru_cache(64)
+def _shapes(lead: tuple[int, ...], *named: tuple[str, int]) -> dict[str, tuple[Any, ...]]:
+    sizes: dict[Any, int] = dict(named, particles=lead[-1])
+    return {name: (lead[0], *(sizes.get(size, size) for size in shape)) for name, shape in State.shapes().items()}
 
 
 def _named(suffix: str, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-    return {name + suffix: tensor for name, tensor in zip(_FIELDS, tensors, strict=True)}
+    return {name + suffix: tensor for name, tensor in zip(MOVING + CONSTANT, tensors, strict=False)}
 
 
 class _Step(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, simulator: Simulator, guide: Simulator, actions: Tensor, *state: Tensor
-    ) -> tuple[Tensor, ...]:
-        ctx.simulator = guide
-        ctx.save_for_backward(actions, *state)
-        out = simulator.run(step.forward, constants=simulator.constants, actions=actions, **_named("_in", state))
-        return tuple(out[name + "_out"].view_as(field) for name, field in zip(_FIELDS, state, strict=True))
+    def forward(ctx: Any, simulator: Simulator, actions: Tensor, *fields: Tensor) -> tuple[Tensor, ...]:
+        ctx.simulator = simulator
+        ctx.save_for_backward(actions, *fields)
+        out = simulator.run(step.forward, actions=actions, **simulator._forward, **_named("_in", fields))
+        return tuple(out[name + "_out"].view_as(field) for name, field in zip(MOVING, fields, strict=False))
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        actions, *state = ctx.saved_tensors
-        inputs = _named("_in", state) | _named("_out_grad", grads)
-        out = ctx.simulator.run(step.backward, constants=ctx.simulator.constants, actions=actions, **inputs)
-        out["tools_grad"] = out["tools_grad"].sum(1)
-        fields = (out[name + "_grad"].view_as(field).to(field) for name, field in zip(_FIELDS, state, strict=True))
-        return None, None, out["actions_grad"].sum(1).to(actions), *fields
+        actions, *fields = ctx.saved_tensors
+        inputs = _named("_in", fields) | _named("_out_grad", grads) | ctx.simulator._backward
+        out = ctx.simulator.run(step.backward, any(ctx.needs_input_grad[-len(CONSTANT) :]), actions=actions, **inputs)
+        # Each part of an env gives its own share of these.
+        out |= {name: out[name].sum(1) for name in ("actions_grad", "tools_grad", "friction_grad") if name in out}
+        wanted = {"actions_grad": actions, **_named("_grad", fields)}
+        return None, *(out[name].view_as(like).to(like) if name in out else None for name, like in wanted.items())
 
 
 class _Measure(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, simulator: Simulator, target: Tensor, points: Tensor, tools: Tensor) -> tuple[Tensor, ...]:
-        ctx.simulator, ctx.target = simulator, target
+    def forward(ctx: Any, simulator: Simulator, goals: Any, points: Tensor, tools: Tensor) -> tuple[Tensor, ...]:
+        ctx.simulator, ctx.goals = simulator, goals
         ctx.save_for_backward(points, tools)
-        out = simulator.run(measure.forward, target=target, x_in=points, tools_in=tools)
+        out = simulator.run(measure.forward, points_in=points, tools_in=tools, **goals)
         ctx.mark_non_differentiable(out["peak"])
         return out["sums"], out["peak"], out["distances"].flatten(2)[..., : points.shape[1]]
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, sums_grad: Tensor, _: Tensor, distances_grad: Tensor) -> tuple[Tensor | None, ...]:
         points, tools = ctx.saved_tensors
         grads = {"sums_grad": sums_grad, "distances_grad": distances_grad.mT}
-        out = ctx.simulator.run(measure.backward, target=ctx.target, x_in=points, tools_in=tools, **grads)
-        return None, None, out["x_grad"].to(points), out["tools_grad"].to(tools)
+        out = ctx.simulator.run(measure.backward, points_in=points, tools_in=tools, **ctx.goals, **grads)
+        return None, None, out["points_grad"].to(points), out["tools_grad"].to(tools)

@@ -1,17 +1,17 @@
 """Rigid tools: their shapes, and how actions move them.
 
-A tool's state is its position, its quaternion (w, x, y, z) and then its joints, if it has any.
 A new shape is a subclass with its dimensions and a `shape` method; its normals and all its
 gradients follow from that.
 """
 
-from typing import Annotated, Any, ClassVar
+import itertools
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from . import rotations
-from .constants import DT, SUBSTEPS
 from .material import IDENTITY
+from .resolution import Resolution
 from .terms import Scalar, Tensor, absolute, array, clamp, length, maximum, minimum
 
 Size = Annotated[float, Field(gt=0, le=1)]
@@ -20,6 +20,50 @@ Point = tuple[Coordinate, Coordinate, Coordinate]
 
 #: Every tool class by the name that task files use: its own, in lower case.
 SHAPES: dict[str, type["Tool"]] = {}
+
+
+class ToolState(NamedTuple):
+    """Where a tool is. The quaternion is (w, x, y, z). Only chopsticks have a joint, their gap."""
+
+    position: Any
+    quaternion: Any
+    joints: Any
+
+    @classmethod
+    def of(cls, values: Any) -> "ToolState":
+        """From the three side by side, along the last axis of an array or a tensor."""
+        return cls(values[..., :3], values[..., 3:7], values[..., 7:])
+
+
+class Pose(NamedTuple):
+    """A tool's state with the quaternion spelt out as a matrix, which many points then share."""
+
+    position: Tensor
+    rotation: Tensor
+    joints: Tensor
+
+    @classmethod
+    def of(cls, values: Tensor) -> "Pose":
+        return cls(values[:3], values[3:12].reshape(3, 3), values[12:])
+
+
+class Motion(NamedTuple):
+    """How fast a tool moves and turns. Joints are no part of it, as in PlasticineLab."""
+
+    velocity: Tensor
+    spin: Tensor
+
+    @classmethod
+    def of(cls, values: Tensor) -> "Motion":
+        return cls(values[:3], values[3:].reshape(3, 3))
+
+    def at(self, offset: Tensor) -> Tensor:
+        """The velocity of the tool's point that lies this far from its position."""
+        return self.velocity + self.spin @ offset
+
+
+def _flat(parts: tuple[Tensor, ...]) -> Tensor:
+    return array(value for part in parts for value in part.ravel())
 
 
 class Tool(BaseModel):
@@ -57,6 +101,11 @@ class Tool(BaseModel):
     def state_size(self) -> int:
         return 7 + len(self.joints)
 
+    @property
+    def placement_sizes(self) -> tuple[int, int]:
+        """Of its pose and of its motion."""
+        return 12 + len(self.joints), 12
+
     def shape(self, p: Tensor) -> Scalar:
         """Signed distance to the point `p` (3,), in the tool's own frame."""
         raise NotImplementedError
@@ -65,21 +114,24 @@ class Tool(BaseModel):
         """Signed distances to the tool's rigid pieces."""
         return [self.shape(p)]
 
-    def move(self, state: Tensor, delta: Tensor) -> Tensor:
+    def move(self, state: ToolState, delta: Tensor) -> ToolState:
         """The state after a substep whose scaled action is `delta`."""
-        turned = rotations.compose(rotations.small_turn(delta[3:]), state[3:]) if len(delta) == 6 else state[3:]
-        return array([*self.translate(state, delta[:3]), *turned])
+        if len(delta) == 6:
+            state = state._replace(quaternion=rotations.compose(rotations.small_turn(delta[3:]), state.quaternion))
+        return self.translate(state, delta[:3])
 
-    def translate(self, state: Tensor, by: Tensor) -> Tensor:
-        return clamp(state[:3] + by, array(self.lower), array(self.upper))
+    def translate(self, state: ToolState, by: Tensor) -> ToolState:
+        return state._replace(position=clamp(state.position + by, array(self.lower), array(self.upper)))
 
-    # A *pose* is a state with the quaternion spelt out as a matrix, which many points then share.
+    # Kernels hold a state, a pose and a motion each as one row of numbers.
 
     def pose(self, state: Tensor) -> Tensor:
-        return array([*state[:3], *rotations.matrix(state[3:7]).ravel(), *state[7:]])
+        position, quaternion, joints = ToolState.of(state)
+        return _flat(Pose(position, rotations.matrix(quaternion), joints))
 
     def piece_distances(self, pose: Tensor, point: Tensor) -> list[Scalar]:
-        return self.pieces((point - pose[:3]) @ pose[3:12].reshape(3, 3), pose[12:])
+        position, rotation, joints = Pose.of(pose)
+        return self.pieces((point - position) @ rotation, joints)
 
     def distance(self, pose: Tensor, point: Tensor) -> Scalar:
         """Signed distance to a point of the world."""
@@ -88,15 +140,34 @@ class Tool(BaseModel):
             nearest = minimum(nearest, other)
         return nearest
 
-    def advance(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """One substep: the next state, the pose before it, and the motion between them.
+    def advance(self, r: Resolution, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """One substep: the next state, the pose before it, and the motion between them."""
+        before = after = ToolState.of(state)
+        if len(action):
+            after = self.move(before, clamp(action, -1, 1) * array(self.action_scale) / r.substeps)
+        spin = rotations.matrix(after.quaternion) @ rotations.matrix(before.quaternion).T - IDENTITY
+        return _flat(after), self.pose(state), _flat(Motion(after.position - before.position, spin)) / r.dt
 
-        The motion (12,) is a velocity v and a matrix M: the tool's point at x moves at v + M (x − position).
-        Joints are no part of it, as in PlasticineLab.
-        """
-        moved = self.move(state, clamp(action, -1, 1) * array(self.action_scale) / SUBSTEPS) if len(action) else state
-        spin = rotations.matrix(moved[3:7]) @ rotations.matrix(state[3:7]).T - IDENTITY
-        return moved, self.pose(state), array([*(moved[:3] - state[:3]), *spin.ravel()]) / DT
+
+class Tools(tuple[Tool, ...]):
+    """A world's tools. Their states stand side by side in this order, and so do their actions."""
+
+    @property
+    def state_size(self) -> int:
+        return sum(tool.state_size for tool in self)
+
+    @property
+    def action_size(self) -> int:
+        return sum(len(tool.action_scale) for tool in self)
+
+    @property
+    def movable(self) -> int:
+        return sum(bool(tool.action_scale) for tool in self)
+
+    def each(self, state: Any) -> list[tuple[Tool, Any]]:
+        """Each tool, with its own part of the last axis of `state`."""
+        ends = itertools.accumulate(tool.state_size for tool in self)
+        return [(tool, state[..., end - tool.state_size : end]) for tool, end in zip(self, ends, strict=True)]
 
 
 def _extrusion(excess: Tensor) -> Scalar:
@@ -166,9 +237,9 @@ class Chopsticks(Capsule):
     def pieces(self, p: Tensor, joints: Tensor) -> list[Scalar]:
         return [self.shape(p - array([side * joints[0], -self.length / 2, 0])) for side in (0.5, -0.5)]
 
-    def move(self, state: Tensor, delta: Tensor) -> Tensor:
-        turned = rotations.compose(state[3:7], rotations.small_turn(delta[3:6]))
-        return array([*self.translate(state, delta[:3]), *turned, maximum(state[7] - delta[6], self.gap)])
+    def move(self, state: ToolState, delta: Tensor) -> ToolState:
+        turned = rotations.compose(state.quaternion, rotations.small_turn(delta[3:6]))
+        return self.translate(ToolState(state.position, turned, maximum(state.joints - delta[6:], self.gap)), delta[:3])
 
 
 class RollingPin(Capsule):
@@ -176,9 +247,9 @@ class RollingPin(Capsule):
 
     action_sizes = (0, 3)
 
-    def move(self, state: Tensor, delta: Tensor) -> Tensor:
+    def move(self, state: ToolState, delta: Tensor) -> ToolState:
         roll, yaw, lift = delta
-        ahead = rotations.cross(array([0, 1, 0]), -rotations.matrix(state[3:])[:, 1]) * (self.radius * roll)
-        rolled = rotations.compose(state[3:], rotations.small_turn([0, roll, 0]))
+        ahead = rotations.cross(array([0, 1, 0]), -rotations.matrix(state.quaternion)[:, 1]) * (self.radius * roll)
+        rolled = rotations.compose(state.quaternion, rotations.small_turn([0, roll, 0]))
         turned = rotations.compose(rotations.small_turn([0, -yaw, 0]), rolled)
-        return array([*self.translate(state, array([ahead[0], lift, ahead[2]])), *turned])
+        return self.translate(state._replace(quaternion=turned), array([ahead[0], lift, ahead[2]]))

@@ -1,6 +1,6 @@
-"""Run equations inside a Taichi kernel, on a block of particles or nodes at once.
+"""Run equations inside a Taichi kernel, on a block of items at once.
 
-On the CPU a block is a SIMD vector with one particle in each *lane*; on a GPU it has one lane.
+On the CPU a block is a SIMD vector with one item in each *lane*; on a GPU it has one lane.
 Vectors and matrices are Python lists of such values. Everything here runs while a kernel compiles.
 """
 
@@ -14,7 +14,7 @@ from taichi.lang import impl
 from taichi.lang.expr import Expr
 from taichi.lang.matrix import make_matrix
 
-from .. import terms
+from . import tracing
 
 #: A Taichi expression, or nested lists of them.
 Value = Any
@@ -40,7 +40,7 @@ def inline(function: _F) -> _F:
 
 def run(equation: Callable[..., Any], *arguments: Value) -> Value:
     """Emit an equation. Scalars among the arguments are spread over the lanes of the others."""
-    inputs = [value for value in terms.leaves(arguments) if isinstance(value, Expr)]
+    inputs = [value for value in tracing.leaves(arguments) if isinstance(value, Expr)]
     types = [value.ptr.get_rvalue_type() for value in inputs]
     width = max((kind.shape() or [0])[0] for kind in types)
     real = types[0].element_type()
@@ -62,18 +62,18 @@ def run(equation: Callable[..., Any], *arguments: Value) -> Value:
 
     operations = {operation: instruction(build) for operation, build in _INSTRUCTIONS.items()}
     operations |= {"input": spread, "constant": lambda number: spread(Expr(number, dtype=real))}
-    return terms.evaluate(equation, arguments, operations)
+    return tracing.evaluate(equation, arguments, operations)
 
 
 def store(targets: Value, values: Value) -> None:
     """Assign nested lists, element by element."""
-    for target, value in zip(terms.leaves(targets), terms.leaves(values), strict=True):
+    for target, value in zip(tracing.leaves(targets), tracing.leaves(values), strict=True):
         target._assign(value)
 
 
 def lane(values: Value, index: Value) -> Value:
     """One lane of each value, to read or to assign. A constant stands for itself in every lane."""
-    return terms.map_leaves(lambda x: impl.subscript(None, x, index) if isinstance(x, Expr) else x, values)
+    return tracing.map_leaves(lambda x: impl.subscript(None, x, index) if isinstance(x, Expr) else x, values)
 
 
 def vector(values: Value, real: Any) -> Value:

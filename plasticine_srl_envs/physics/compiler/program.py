@@ -1,10 +1,10 @@
 """How a computation is described, apart from the threads that run it.
 
-A program is a list of *phases*, each a Taichi function of one block of particles or nodes. It runs
-in *stages*: within one, phases follow in the order listed.
+A program works on a batch of envs with `n` items each. It is a list of *phases*, each a Taichi
+function of one block, and runs in *stages*: within one, phases follow in the order listed.
 
-Each env in flight occupies a *slot* of scratch memory. Its particles are split into *parts*, each
-with grids of its own, so that threads need no atomics. A part may read what another wrote only in
+Each env in flight occupies a *slot* of scratch memory. Its items are split into *parts*, each with
+scratch memory of its own, so that threads need no atomics. A part may read what another wrote only in
 a later stage. The split does not depend on the batch or the number of threads, so results do not.
 """
 
@@ -17,8 +17,6 @@ from taichi.lang import impl
 from taichi.lang.expr import Expr
 from taichi.lang.matrix import make_matrix
 
-from ..constants import NODES
-from ..tools import Tool
 from .lanes import Value
 
 
@@ -27,14 +25,15 @@ class Array:
     """An array that a program uses.
 
     Attributes:
-        element: "real" is the simulation's float type; a "block" has one real a lane, a "node" four.
+        element: "real" is the simulation's float type; a "block" has one real a lane, a "quad" four.
         owner: what the first axis runs over. Phases leave that index out.
-        shape: the other axes, as numbers or as names of sizes (those of `Target.sizes`).
+        shape: the other axes, as numbers or as names of sizes: "n", "parts", "blocks" and the program's own.
+            An input that no one owns may have the length −1, which is any.
         row: the length of a last axis that phases see as a list.
         role: "input" comes from the caller; an "output" goes back to it, and a "sum" starts at zero first.
     """
 
-    element: Literal["real", "block", "node", "double", "int"]
+    element: Literal["real", "block", "quad", "double", "int"]
     owner: Literal["env", "slot", "part", None]
     shape: tuple[int | str, ...] = ()
     row: int | None = None
@@ -47,32 +46,54 @@ class Array:
 
 
 @dataclass(frozen=True)
+class Span:
+    """What a phase goes over.
+
+    Attributes:
+        blocks: in a kernel, the first block of the workspace's part, and the one after its last.
+        threads: how many a GPU gives to each env, from `n`.
+    """
+
+    blocks: Callable[["Workspace"], tuple[Value, Value]]
+    threads: Callable[[int], int]
+
+
+ONCE = Span(lambda w: (0, 1), lambda n: 1)
+ITEMS = Span(lambda w: (w.blocks * w.part // w.parts, w.blocks * (w.part + 1) // w.parts), lambda n: n)
+
+
+@dataclass(frozen=True)
 class Phase:
-    """Call `function(workspace, substep, block)` for each of `substeps`, a stage each from `first_stage` on."""
+    """Call `function(workspace, index, block)` for each of `indices`, a stage each from `first_stage` on."""
 
     function: Callable[["Workspace", Value, Value], None]
-    over: Literal["once", "particles", "nodes"]
+    over: Span
     first_stage: int
-    substeps: range = range(1)
+    indices: range = range(1)
 
     @property
     def stages(self) -> range:
-        return range(self.first_stage, self.first_stage + len(self.substeps))
+        return range(self.first_stage, self.first_stage + len(self.indices))
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
     arrays: Mapping[str, Array]
     phases: Sequence[Phase]
-    tools: Sequence[Tool]
-    #: Whether an env's particles may be split into parts.
+    #: What is known when it compiles. Phases see these as attributes of the workspace.
+    constants: Mapping[str, Any]
+    #: Further sizes: each name stands for as many blocks as hold this many things.
+    counts: Mapping[str, int]
+    #: Whether an env's items may be split into parts.
     divisible: bool = True
-    #: Whether every substep is kept, for an adjoint.
-    records: bool = False
 
     @property
     def stages(self) -> int:
         return max(phase.stages.stop for phase in self.phases)
+
+    @property
+    def size_names(self) -> list[str]:
+        return ["n", "parts", "blocks", *self.counts]
 
 
 @dataclass(frozen=True)
@@ -84,17 +105,8 @@ class Target:
     #: Whether blocks of one part run at the same time, as on a GPU.
     concurrent: bool
 
-    def sizes(self, n: Any, parts: Any) -> dict[str, Any]:
-        """The sizes that an array's shape may name."""
-        return {
-            "n": n,
-            "parts": parts,
-            "blocks": (n + self.lanes - 1) // self.lanes,
-            "node_blocks": NODES // self.lanes,
-        }
-
     def element_type(self, array: Array) -> Any:
-        if array.element in ("block", "node"):
+        if array.element in ("block", "quad"):
             return ti.types.vector(self.lanes if array.element == "block" else 4, self.real).tensor_type
         return {"real": self.real, "double": ti.f64, "int": ti.i32}[array.element]
 
@@ -133,10 +145,9 @@ class Workspace:
     def __init__(
         self, program: Program, target: Target, arguments: Mapping[str, Any], env: Value, slot: Value, part: Value
     ) -> None:
-        self.tools, self.records = program.tools, program.records
+        vars(self).update(program.constants)
         self.real, self.lanes, self.concurrent = target.real, target.lanes, target.concurrent
-        sizes = target.sizes(impl.expr_init(arguments["n"]), impl.expr_init(arguments["parts"]))
-        sizes["blocks"] = impl.expr_init(sizes["blocks"])
+        sizes = {name: impl.expr_init(arguments[name]) for name in program.size_names}
         self.n, self.blocks, self.parts, self.part = sizes["n"], sizes["blocks"], sizes["parts"], part
         self.first_part = impl.expr_init(slot * self.parts)
         self.own_part = impl.expr_init(self.first_part + part)
@@ -155,6 +166,10 @@ class Workspace:
         if shape:
             return [self.zeros(*shape[1:]) for _ in range(shape[0])]
         return make_matrix([Expr(0.0, dtype=self.real)] * self.lanes)
+
+    def blocks_of(self, count: Value) -> tuple[Value, Value]:
+        """The range of blocks that holds this many things, for a `Span`."""
+        return 0, (count + self.lanes - 1) // self.lanes
 
     def filled(self, block: Value, count: Value) -> Value:
         """How many lanes of a block are in use, when there are `count` items in all."""

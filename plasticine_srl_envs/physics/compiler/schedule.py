@@ -1,4 +1,4 @@
-"""Running a program: as teams of CPU threads in one launch, or one GPU thread a particle."""
+"""Running a program: as teams of CPU threads in one launch, or one GPU thread an item."""
 
 import math
 import mmap
@@ -10,42 +10,32 @@ import taichi as ti
 import torch
 
 from ...support import threads
+from ...support.isolation import own_settings
 from . import runtime
 from .lanes import Value, inline
-from .program import Phase, Program, Target, Workspace
+from .program import Array, Phase, Program, Target, Workspace
 
 _CPU_LANES = 16
 # These bound the scratch memory, and keep every index into it within 30 bits.
-_MOST_PARTICLES_IN_FLIGHT = 4_000_000
-_MOST_PARTS_IN_FLIGHT = 64
+_MOST_SCRATCH_BYTES = 8 * 2**30
+_MOST_ELEMENTS = 2**30
 _MOST_GPU_SLOTS = 16
 #: Integers in a cache line. Threads that write to one line slow each other.
 _LINE = 16
 
 
-@inline
-def _blocks(w: Workspace, over: str) -> Value:
-    """The range of blocks that a phase covers in this part."""
-    start, stop = 0, 1
-    if ti.static(over == "particles"):
-        start, stop = w.blocks * w.part // w.parts, w.blocks * (w.part + 1) // w.parts
-    if ti.static(over == "nodes"):
-        stop = (w.listed_count[0] + w.lanes - 1) // w.lanes
-    return start, stop
-
-
-def _substep(phase: Phase, stage: Value) -> Value:
-    return phase.substeps.start + phase.substeps.step * (stage - phase.first_stage)
+def _index(phase: Phase, stage: Value) -> Value:
+    return phase.indices.start + phase.indices.step * (stage - phase.first_stage)
 
 
 @inline
 def _run_stage(program: Program, w: Workspace, stage: Value) -> None:
     for phase in ti.static(program.phases):
         if phase.stages.start <= stage < phase.stages.stop:
-            substep = _substep(phase, stage)
-            start, stop = _blocks(w, phase.over)
+            index = _index(phase, stage)
+            start, stop = phase.over.blocks(w)
             for block in range(start, stop):
-                phase.function(w, substep, block)
+                phase.function(w, index, block)
 
 
 def _teams(program: Program, target: Target, alone: bool) -> Callable[..., None]:
@@ -101,16 +91,16 @@ def _threads(program: Program, target: Target, phase: Phase) -> Callable[..., No
             slot = index // a["width"]
             w = Workspace(program, target, a, a["first_env"] + slot, slot, 0)
             block = index % a["width"]
-            _, stop = _blocks(w, phase.over)
+            _, stop = phase.over.blocks(w)
             while block < stop:
-                phase.function(w, _substep(phase, a["stage"]), block)
+                phase.function(w, _index(phase, a["stage"]), block)
                 block += a["width"]
 
     return body
 
 
 def parts_for(n: int) -> int:
-    """Into how many parts `n` particles are split. More parts share more nodes, so it grows as a root."""
+    """Into how many parts `n` items are split. More parts have more to exchange, so it grows as a root."""
     return max(1, min(threads.cores(), 16, round(math.sqrt(n) / 12)))
 
 
@@ -151,7 +141,7 @@ class Runner:
         real = ti.f64 if dtype == torch.float64 else ti.f32
         self._target = target = Target(real, 1 if concurrent else _CPU_LANES, concurrent)
         arrays = {name: target.element_type(array) for name, array in program.arrays.items()}
-        integers = ["n", "batch", "parts", "slots"]
+        integers = [*program.size_names, "batch", "slots"]
         if concurrent:
             integers += ["first_env", "stage", "width"]
             bodies = [_threads(program, target, phase) for phase in program.phases]
@@ -163,7 +153,7 @@ class Runner:
         self._plan = _Plan((0, 0, 0), {}, [])
 
     def __call__(self, batch: int, n: int, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
-        """Run on `batch` envs of `n` particles, and return the outputs by name."""
+        """Run on `batch` envs of `n` items, and return the outputs by name."""
         with runtime.exclusive():
             if self._plan.size != (size := (batch, n, threads.count())):
                 self._plan = self._make_plan(*size)
@@ -171,7 +161,7 @@ class Runner:
             for name, role, shape, dtype in self._plan.passed:
                 if role == "input":
                     inputs[name] = inputs[name].to(self._device, dtype).contiguous()
-                    assert inputs[name].numel() == math.prod(shape), name
+                    assert -1 in shape or inputs[name].numel() == math.prod(shape), name
                 else:
                     outputs[name] = (torch.zeros if role == "sum" else torch.empty)(
                         shape, dtype=dtype, device=self._device
@@ -187,19 +177,34 @@ class Runner:
                 self._kernels[alone].launch(self._device, shared, inputs | outputs)
         return outputs
 
+    def _layout(self, array: Array, sizes: Mapping[str, int]) -> tuple[list[int], torch.dtype]:
+        shape = array.extents(sizes) + {"block": [self._target.lanes], "quad": [4]}.get(array.element, [])
+        return shape, {"double": torch.float64, "int": torch.int32}.get(array.element, self._dtype)
+
+    def _sizes(self, n: int, parts: int) -> dict[str, int]:
+        counts = {"blocks": n, **self._program.counts}
+        return {"n": n, "parts": parts} | {name: -(-count // self._target.lanes) for name, count in counts.items()}
+
+    def _slots_that_fit(self, sizes: Mapping[str, int]) -> int:
+        one = {**sizes, "slot": 1, "part": sizes["parts"]}
+        scratch = [array for array in self._program.arrays.values() if array.role == "scratch"]
+        room = sum(math.prod(shape) * dtype.itemsize for shape, dtype in (self._layout(each, one) for each in scratch))
+        if (longest := max(math.prod(array.extents(one)) for array in scratch)) > _MOST_ELEMENTS:
+            raise ValueError(f"One env of {sizes['n']:,} particles is too large for this grid and time step; use fewer.")
+        return max(1, min(_MOST_SCRATCH_BYTES // room, _MOST_ELEMENTS // longest))
+
+    @own_settings(grad=False)  # What is kept must not be an inference tensor.
     def _make_plan(self, batch: int, n: int, thread_count: int) -> _Plan:
         target, workers = self._target, min(thread_count, threads.cores())
         parts = parts_for(n) if self._program.divisible and not target.concurrent else 1
-        slots = min(batch, _MOST_GPU_SLOTS if target.concurrent else min(workers, _MOST_PARTS_IN_FLIGHT // parts))
-        slots = min(slots, max(1, _MOST_PARTICLES_IN_FLIGHT // n))
-        sizes = {"env": batch, "slot": slots, "part": slots * parts} | target.sizes(n, parts)
-        plan = _Plan((batch, n, thread_count), {"n": n, "batch": batch, "parts": parts, "slots": slots}, [])
+        sizes = self._sizes(n, parts)
+        slots = min(batch, _MOST_GPU_SLOTS if target.concurrent else workers, self._slots_that_fit(sizes))
+        plan = _Plan((batch, n, thread_count), {**sizes, "batch": batch, "slots": slots}, [])
         if not target.concurrent:
             plan.shared["tickets"] = torch.zeros(slots * (1 + parts) * _LINE, dtype=torch.int32)
             plan.shared.update(workers=min(workers, slots * parts), patience=20_000 + 20 * n // parts)
         for name, array in self._program.arrays.items():
-            shape = array.extents(sizes) + {"block": [target.lanes], "node": [4]}.get(array.element, [])
-            dtype = {"double": torch.float64, "int": torch.int32}.get(array.element, self._dtype)
+            shape, dtype = self._layout(array, {"env": batch, "slot": slots, "part": slots * parts} | sizes)
             if array.role == "scratch":
                 plan.shared[name] = _scratch(name, math.prod(shape), dtype, self._device)
             else:
@@ -207,7 +212,6 @@ class Runner:
         return plan
 
     def _launch_each_phase(self, shared: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> None:
-        widths = {"once": 1, "particles": shared["n"], "nodes": min(shared["n"], 8192)}
         batch, slots = shared["batch"], shared["slots"]
         try:
             for first_env in range(0, batch, slots):
@@ -215,8 +219,9 @@ class Runner:
                 for stage in range(self._program.stages):
                     for phase, kernel in zip(self._program.phases, self._kernels, strict=True):
                         if stage in phase.stages:
-                            kernel.launch(self._device, shared, group | {"stage": stage, "width": widths[phase.over]})
-        except BaseException:  # An interrupted program leaves its grids dirty.
+                            width = phase.over.threads(shared["n"])
+                            kernel.launch(self._device, shared, group | {"stage": stage, "width": width})
+        except BaseException:  # An interrupted program leaves its scratch memory dirty.
             for name, array in self._program.arrays.items():
                 if array.role == "scratch":
                     shared[name].zero_()
