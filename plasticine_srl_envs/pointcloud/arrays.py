@@ -1,7 +1,6 @@
 """Arrays and clouds, taken as users have them."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,43 +23,6 @@ def as_tensor(name: str, value: Any) -> torch.Tensor:
     if not math.isfinite(tensor.sum(dtype=torch.float64).item()):
         raise ValueError(f"{name} must be finite, but holds NaN or infinity.")
     return tensor
-
-
-def read_array(path: Path) -> np.ndarray:
-    """A `.npy` file, or text with a point on each line."""
-    limits.file(path, "cloud or target file", limits.CLOUD_FILE_BYTES)
-    if path.suffix.lower() not in (".npy", ".csv", ".tsv", ".txt", ".xyz"):
-        raise ValueError(f"{path} is not a kind of file that can be read; save it as .npy, .csv, .txt or .xyz.")
-    try:
-        array = np.load(path, mmap_mode="r") if path.suffix.lower() == ".npy" else _read_text(path)
-    except (ValueError, EOFError) as error:
-        raise ValueError(f"{path} cannot be read: {error}") from None
-    return as_tensor(str(path), array).numpy()
-
-
-def _read_text(path: Path) -> np.ndarray:
-    """Three numbers a line, or as many fields as a header names, with x, y and z among them."""
-    rows: list[list[float]] = []
-    columns = ["x", "y", "z"]
-    for number, line in enumerate(path.read_text(encoding="utf-8-sig").lower().splitlines(), 1):
-        # A comment's "#" has a space after it, which tells it from a spreadsheet's "#REF!".
-        content, _, comment = f"{line} ".partition("# ")
-        if not rows and {"x", "y", "z"} <= set(names := _fields(content if content.strip() else comment)):
-            columns = names if content.strip() or len(names) == 3 else columns
-        elif fields := _fields(content):
-            try:
-                row = dict(zip(columns[: len(fields)], fields, strict=True))
-                rows.append([float(row[axis]) for axis in "xyz"])
-            except (ValueError, KeyError):
-                raise ValueError(f"line {number} is {line!r:.60}; write x, y and z, with decimal points.") from None
-            limits.count("the number of points", len(rows), limits.CLOUD_POINTS)
-    return np.array(rows).reshape(-1, 3)
-
-
-def _fields(line: str) -> list[str]:
-    line = line.replace('"', "").strip().rstrip(",; \t")
-    separator = next((mark for mark in ";\t," if mark in line), None)
-    return [field.strip() for field in line.split(separator)]
 
 
 def check_cloud(name: str, points: np.ndarray) -> np.ndarray:

@@ -11,7 +11,8 @@ from scipy.spatial import KDTree
 
 from ..physics.constants import DX, GRID, HIGHEST, LOWEST
 from ..physics.tools import Size
-from ..pointcloud.arrays import check_cloud, check_inside, read_array
+from ..pointcloud.arrays import check_cloud, check_inside
+from ..pointcloud.files import read_array
 
 Vector = tuple[float, float, float]
 

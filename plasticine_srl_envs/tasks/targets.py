@@ -13,7 +13,8 @@ from scipy.ndimage import distance_transform_edt
 from ..physics.constants import DX, GRID, HIGHEST, LOWEST, REFERENCE_MASS
 from ..physics.on_tensors import grid_mass
 from ..physics.simulator import State
-from ..pointcloud.arrays import as_tensor, check_cloud, read_array
+from ..pointcloud.arrays import as_tensor, check_cloud
+from ..pointcloud.files import read_array
 from . import bodies
 from .scene import Scene
 
