@@ -130,7 +130,8 @@ class _Adapter(VecEnv):
 
     def _wrappers(self) -> list[Any]:
         """The vector wrappers, outermost first. Each of ours is followed by the wrapper whose function it applies."""
-        found, layer = [], self.envs
+        found: list[Any] = []
+        layer = self.envs
         while isinstance(layer, VectorWrapper):
             found += [layer, layer.single] if isinstance(layer, VectorObservation) else [layer]
             layer = layer.env

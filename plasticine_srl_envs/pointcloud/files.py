@@ -1,5 +1,6 @@
 """Cloud and target files. Libraries parse them; this checks first the sizes that those would take on trust."""
 
+import csv
 import io
 import math
 import re
@@ -20,7 +21,7 @@ from .arrays import as_tensor
 _HEADER_BYTES = 2**16
 #: What the libraries raise on a damaged file.
 _DAMAGE = (ValueError, LookupError, TypeError, EOFError, RuntimeError, OverflowError)
-_DAMAGE_IN_BYTES = (struct.error, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
+_DAMAGE_IN_FORMAT = (csv.Error, struct.error, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 _NOT_POINTS = re.compile(r"normal|colou?r|rgb|face|triangle|veloc|intrinsic|rotation", re.IGNORECASE)
 _PLY_BYTES = {"char": 1, "short": 2, "int": 4, "float": 4, "double": 8}
 
@@ -34,7 +35,7 @@ def read_array(path: Path) -> np.ndarray:
         array = read(path)
         if not array.size:
             raise ValueError("it has no points.")
-    except _DAMAGE + _DAMAGE_IN_BYTES as error:
+    except _DAMAGE + _DAMAGE_IN_FORMAT as error:
         cause = error if isinstance(error, ValueError) else f"it is damaged or cut off ({error!r})."
         raise ValueError(f"{path} cannot be read: {cause}") from None
     return as_tensor(str(path), array).numpy()
@@ -86,7 +87,9 @@ def _array(file: IO[bytes]) -> np.ndarray:
 
 
 def _npz(path: Path) -> np.ndarray:
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as archive:  # So that damage is never an OSError.
+        if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.infolist()):
+            raise ValueError("it is compressed in a way that cannot be bounded; save it with NumPy.")
         _check_unpacked(sum(member.file_size for member in archive.infolist()))
         members = {name.removesuffix(".npy"): name for name in archive.namelist() if name.endswith(".npy")}
         limits.count("the number of arrays", len(members), 1000)

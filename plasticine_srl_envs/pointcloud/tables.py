@@ -24,7 +24,7 @@ _FIX = "name each column in a header, with x, y and z among them"
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 #: A spreadsheet's "#REF!" and a colour's "#ff8000" are values.
 _COMMENT = re.compile(r"(?m)^ *(?:#(?![A-Z/0]+[!?]|N/A|[0-9a-fA-F]{6}[,;\t ])#*|//|%)(.*)")
-_END_COMMENT = re.compile(r'(?m)[ \t]# [^",;\t\n]*$')
+_END_COMMENT = re.compile(r'(?m)[ \t]# [^",;\t\n]{0,200}$')
 _PLACE = r"(?:p|pt|pos|position|points?|coords?|coordinates?|loc|location|vertex)"
 _UNIT = r"[mcµu]?m|in|inch(?:es)?|ft|(?:milli|centi)?met(?:er|re)s?"
 _AXIS = re.compile(
@@ -91,10 +91,12 @@ def _separator(line: str) -> str | None:
 def _names(line: str) -> list[str]:
     """The columns' names, if the line is a header with x, y and z."""
     comment = _COMMENT.match(line)
-    line = re.sub(r"^\s*(columns?|fields|format)\s*[:=]", "", (comment[1] if comment else line).lower())
+    line = re.sub(
+        r"^\s*(columns?|fields|format)(\s*[:=]|\s+(?=[xyz]\b))", "", (comment[1] if comment else line).lower()
+    )
     line = re.sub(r"points[:_]([012])", lambda match: "xyz"[int(match[1])], line)  # As ParaView names them.
     for separator in _SEPARATORS:
-        names = _trimmed(_fields(line, separator))
+        names = _fields(line, separator)
         if {match[1] for match in map(_AXIS.fullmatch, names) if match} == set("xyz"):
             return names
     return []
@@ -116,6 +118,8 @@ def _head(lines: list[str]) -> _Head:
     headers = [index for index in range(start) if _names(lines[index])]
     header = max(headers, key=lambda index: (not _COMMENT.match(lines[index]), index), default=-1)
     names, count = _names(lines[header]) if headers else [], None
+    if len(names) != len(first):  # Otherwise a blank at the end is a column without a name.
+        names = _trimmed(names)
     if names and _COMMENT.match(lines[header]) and len(names) > len(first):
         names = []  # A sentence, such as "x y z in metres".
     if names:
@@ -167,11 +171,20 @@ def _check_title(index: int, line: str, separator: str, width: int) -> None:
         _refuse(index, line, f"it is neither a point nor a header that is understood, so {_FIX}")
 
 
+def _check_joined(body: str, head: _Head) -> None:
+    """Files that were joined keep their headers as comments, and their columns may differ."""
+    comments = {match[0][:_LINE] for match in _COMMENT.finditer(body) if {"x", "y", "z"} <= set(match[1].lower())}
+    for comment in sorted(comments)[:_HEAD]:
+        if (names := _trimmed(_names(comment))) and names != (_trimmed(head.names) or ["x", "y", "z"]):
+            raise ValueError(f"a second header, {comment!r:.60}, names other columns; keep one table in a file.")
+
+
 class _Table:
     """The rows. `cells` has those that are not blank, each under the index of its line in the body."""
 
     def __init__(self, body: str, head: _Head) -> None:
         if any(mark in body for mark in "#/%"):
+            _check_joined(body, head)
             body = _END_COMMENT.sub("", _COMMENT.sub("", body))
         self.body, self.head = body, head
         sample = [_fields(line, head.separator) for line in body.split("\n", 100)[:100] if line.strip()] or [[]]
