@@ -20,6 +20,8 @@ _SEPARATORS = (";", "\t", "|", ",", " ")
 #: Formats that put the coordinates first by convention.
 _XYZ_FIRST = (".xyz", ".xyzn", ".xyzrgb", ".asc", ".pts")
 _FIX = "name each column in a header, with x, y and z among them"
+#: pandas 3.1 deprecates this option. Without it, earlier ones are off in the last digits.
+_EXACT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
 
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 #: A spreadsheet's "#REF!" and a colour's "#ff8000" are values.
@@ -216,6 +218,7 @@ class _Table:
                 keep_default_na=False,
                 na_values=[""],
                 low_memory=False,
+                **_EXACT,
             )
         except pd.errors.ParserError as error:
             if line := re.search(r"in line (\d+)", str(error)):
