@@ -1,28 +1,37 @@
 """A batch of running episodes: all that the single env and the vector env have in common."""
 
-import functools
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
-from pydantic import ValidationError
 
-from ..physics.simulator import State
 from ..rendering.camera import Camera
-from ..tasks.files import explain
+from ..support.isolation import own_settings
+from ..tasks.loss import to_numpy
 from ..tasks.scene import check_keys
-from ..tasks.task import Task
+from ..tasks.state import EpisodeState
+from ..tasks.task import Task, Transition
 
 METADATA: dict[str, Any] = {"render_modes": ["rgb_array", "depth_array"], "render_fps": 15}
-_LOSS_KEYS = ("loss", "density_loss", "sdf_loss", "contact_loss", "iou")
+_OPTIONS = ("points", "tools", "material", "goal", "episode", "state", "reset_mask")
 #: Chopsticks may open without limit, but would need 50,000 steps to get this far.
 _WIDEST_GAP = 1000.0
 
 Observations = dict[str, np.ndarray]
+
+
+def task_for(task: Any, episode_steps: int | None, settings: Mapping[str, Any]) -> Task:
+    """From an env's arguments."""
+    if "episode_steps" in settings:
+        raise ValueError("An env takes the length of its episodes as max_episode_steps, not as episode_steps.")
+    if not isinstance(task, Task):
+        task = Task(task, **settings)
+    elif settings:
+        raise ValueError(f"task= is a Task, so give {', '.join(settings)} to its own constructor.")
+    return task if episode_steps in (None, task.episode_steps) else task.lasting(episode_steps or 0)
 
 
 def observation_space(task: Task) -> spaces.Dict:
@@ -32,19 +41,15 @@ def observation_space(task: Task) -> spaces.Dict:
         for bound in [(0, 1)] * 3 + [(-1, 1)] * 4 + [(0, _WIDEST_GAP)] * len(tool.joints)
     ]
     low, high = np.array(bounds, np.float32).T
-    return spaces.Dict(points=spaces.Box(0, 1, (task.n_particles, 3), np.float32), tools=spaces.Box(low, high))
+    parts = {"points": spaces.Box(0, 1, (task.n_particles, 3), np.float32), "tools": spaces.Box(low, high)}
+    if task.observes_goal:
+        parts |= {"goal": spaces.Box(0, 1, (task.n_particles, 3), np.float32)} if task.has_target else {}
+        parts["time"] = spaces.Box(0, 1, (1,), np.float32)
+    return spaces.Dict(**parts)  # type: ignore[arg-type]
 
 
 def action_space(task: Task) -> spaces.Box:
     return spaces.Box(-1, 1, (task.action_size,), np.float32)
-
-
-def camera_for(own: Camera, camera: Camera | Mapping[str, Any] | None) -> Camera:
-    """A camera as given, or the task's own with some changes."""
-    try:
-        return camera if isinstance(camera, Camera) else own.moved(**(camera or {}))
-    except ValidationError as error:
-        raise ValueError(f"camera: {explain(error)}") from None
 
 
 class Episodes:
@@ -54,59 +59,58 @@ class Episodes:
         if render_mode not in (None, *METADATA["render_modes"]):
             raise ValueError(f"render_mode must be None, 'rgb_array' or 'depth_array', not {render_mode!r}.")
         self.task, self.batch, self._render_mode = task, batch, render_mode
-        self._state: State | None = None
-        self._start = self._now = np.zeros((len(_LOSS_KEYS), batch))
+        self._state: EpisodeState | None = None
+        #: Of the present state.
+        self.infos: dict[str, np.ndarray] = {}
 
     @property
-    def state(self) -> State:
+    def state(self) -> EpisodeState:
         if self._state is None:
             raise ResetNeeded("Call reset() first.")
         return self._state
 
-    def _losses(self, state: State) -> np.ndarray:
-        return torch.stack(self.task.loss(state)).cpu().numpy()
-
-    def reset(self, options: Mapping[str, Any] | None = None, mask: np.ndarray | None = None) -> None:
-        """Start the episodes in `mask` again, or all of them."""
-        options = check_keys(dict(options or {}), ["points", "tools", "reset_mask"])
-        state = self.task.reset(self.batch, options.get("points"), options.get("tools")).detach()
-        losses = self._losses(state)
-        if mask is None or mask.all():
-            self._state, self._start, self._now = state, losses, losses
+    @own_settings(grad=False)
+    def reset(
+        self, generators: Sequence[np.random.Generator], options: Mapping[str, Any] | None, mask: np.ndarray | None = None
+    ) -> None:
+        """Start the episodes in `mask` again, or all of them. Only their generators are drawn from."""
+        options = {k: v for k, v in check_keys(dict(options or {}), _OPTIONS).items() if k != "reset_mask"}
+        rows = np.arange(self.batch) if mask is None else np.flatnonzero(mask)
+        if len(rows) == self.batch:
+            state = self._fresh(generators, options)
         else:
-            self._state = state.where(torch.as_tensor(mask, device=self.task.device), self.state)
-            self._start, self._now = np.where(mask, losses, self._start), np.where(mask, losses, self._now)
+            if options:  # They may have an entry for every env. The spare episodes are dropped.
+                spare = np.random.default_rng(0)
+                fresh = self._fresh([each if i in rows else spare for i, each in enumerate(generators)], options)[rows]
+            else:
+                fresh = self._fresh([generators[row] for row in rows], options)
+            if (fresh.goals is None) != (self.state.goals is None):
+                raise ValueError("This task has no target, so either every env has a goal of its own or none has.")
+            sources = np.arange(self.batch)
+            sources[rows] = self.batch + np.arange(len(rows))
+            state = EpisodeState.cat([self.state, fresh])[sources]
+        self._state, self.infos = state, self.task.info(state)
 
-    def step(self, actions: Any, running: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the rewards, and which `running` episodes diverged. Those stay in their last sound state."""
-        with torch.no_grad():
-            state = self.task.step(self.state, actions)
-            losses = self._losses(state)
-        diverged = ~np.isfinite(losses[0] + losses[-1]) & running
-        if diverged.any():
-            warnings.warn("The simulation diverged, so the episode is truncated.", RuntimeWarning, stacklevel=3)
-            state = self.state.where(torch.as_tensor(diverged, device=self.task.device), state)
-            losses = np.where(diverged, self._now, losses)
-        self._state, self._now = state, losses
-        return self._start[0] - losses[0], diverged
+    def _fresh(self, generators: Sequence[np.random.Generator], options: dict[str, Any]) -> EpisodeState:
+        if "state" not in options:
+            return self.task.reset(len(generators), generator=list(generators), **options).detach()
+        if len(options) > 1:
+            raise ValueError("The option 'state' holds all of an episode, so it takes no other beside it.")
+        state = self.task.resume(options["state"]).detach()
+        if state.batch not in (1, len(generators)):
+            raise ValueError(f"state has {state.batch} envs, for {len(generators)}; take one with state[i].")
+        return state.repeat(len(generators) // state.batch).map(torch.clone)
+
+    @own_settings(grad=False)
+    def step(self, actions: Any, running: np.ndarray | bool = True) -> Transition:
+        transition = self.task.advance(self.state, actions, running=running, info=True)
+        self._state, self.infos = transition.state, transition.info
+        return transition
 
     def observations(self) -> Observations:
-        fields = {"points": self.state.points, "tools": self.state.tools}
-        return {name: field.cpu().numpy().astype(np.float32) for name, field in fields.items()}
+        return {name: to_numpy(value).astype(np.float32) for name, value in self.task.observe(self.state).items()}
 
-    def infos(self) -> dict[str, np.ndarray]:
-        start, now = self._start[-1], self._now[-1]
-        gained = np.minimum(np.maximum(now - start, 0) / np.maximum(self.task.target_iou - start, 1e-12), 1)
-        return dict(zip(_LOSS_KEYS, self._now.copy(), strict=True)) | {"incremental_iou": gained}
-
-    @functools.cached_property
-    def _renderer(self) -> Any:
-        from ..rendering.frames import Renderer  # Stable-Baselines3 asks for frames that it never draws.
-
-        return Renderer(self.task.simulator, self.task.target.mass)
-
-    def render(self, index: int, camera: Camera) -> np.ndarray | None:
+    def render(self, camera: Camera) -> Sequence[np.ndarray | None]:
         if self._render_mode is None:
-            return None
-        frame = self._renderer.draw(self.state.points[index], self.state.tools[index], camera)
-        return frame.color if self._render_mode == "rgb_array" else frame.depth
+            return [None] * self.batch
+        return list(self.task.render(self.state, camera, depth=self._render_mode == "depth_array"))

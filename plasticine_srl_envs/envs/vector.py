@@ -10,8 +10,8 @@ from gymnasium.vector.utils import batch_space
 
 from ..rendering.camera import Camera
 from ..support import limits
-from ..tasks.names import EPISODE_STEPS
-from ..tasks.task import Task
+from ..tasks.scene import camera_for
+from ..tasks.state import EpisodeState
 from . import episodes
 from .episodes import Episodes, Observations
 
@@ -25,66 +25,86 @@ class PlasticineVectorEnv(VectorEnv):
         self,
         task: Any,
         num_envs: int = 1,
-        max_episode_steps: int = EPISODE_STEPS,
+        max_episode_steps: int | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         render_mode: str | None = None,
         camera: Camera | Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> None:
-        self.task = Task(task, **settings)
-        self.num_envs = limits.batch("num_envs", num_envs, self.task.n_particles)
-        self.max_episode_steps = limits.count("max_episode_steps", max_episode_steps)
+        self.task = episodes.task_for(task, max_episode_steps, settings)
+        self.num_envs = self.task.check_batch("num_envs", num_envs)
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
-        self.render_mode, self.camera = render_mode, episodes.camera_for(self.task.scene.camera, camera)
+        self.render_mode, self.camera = render_mode, camera_for(self.task.scene.camera, camera)
         self.single_observation_space = episodes.observation_space(self.task)
         self.single_action_space = episodes.action_space(self.task)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._episodes = Episodes(self.task, self.num_envs, render_mode)
-        self._steps = np.zeros(self.num_envs, int)
+        self._generators = np.random.default_rng().spawn(self.num_envs)
         self._ended = np.zeros(self.num_envs, bool)
+        #: The state as the last step left it, before any env was reset in that step.
+        self.final_state: EpisodeState | None = None
+
+    @property
+    def state(self) -> EpisodeState:
+        """The whole current state of every env."""
+        return self._episodes.state
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Observations, dict]:
-        """`options` may have "points" and "tools", for all envs or for each, and "reset_mask"."""
-        super().reset(seed=seed[0] if isinstance(seed, list) else seed)
+        """`options` are a single env's, given once or for each env, and "reset_mask". Env `i` gets `seed + i`."""
         mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
         if mask.shape != (self.num_envs,) or mask.dtype != bool or not mask.any():
             raise ValueError(f"reset_mask must be {self.num_envs} booleans, at least one of them true, not {mask!r}.")
-        self._restart(mask, options)
-        return self._episodes.observations(), _masked(self._episodes.infos(), mask)
+        seeds = self._seeds(seed)
+        generators = [
+            np.random.default_rng(own) if own is not None and chosen else generator
+            for own, chosen, generator in zip(seeds, mask, self._generators, strict=True)
+        ]
+        self._episodes.reset(generators, options, mask)
+        super().reset(seed=seeds[0])
+        self._generators, self._ended[mask] = generators, False
+        return self._episodes.observations(), _masked(self._episodes.infos, mask)
 
-    def _restart(self, mask: np.ndarray, options: Mapping[str, Any] | None = None) -> None:
-        self._episodes.reset(options, mask)
-        self._steps[mask], self._ended[mask] = 0, False
+    def _seeds(self, seed: Any) -> list[int | None]:
+        if seed is None:
+            return [None] * self.num_envs
+        if not np.ndim(seed):
+            return [limits.count("seed", seed, least=0) + index for index in range(self.num_envs)]
+        if len(seed) != self.num_envs:
+            raise ValueError(f"seed has {len(seed)} entries, for {self.num_envs} envs.")
+        return [None if each is None else limits.count("seed", each, least=0) for each in seed]
+
+    def _restart(self, mask: np.ndarray) -> None:
+        self._episodes.reset(self._generators, None, mask)
+        self._ended[mask] = False
 
     def step(self, actions: Any) -> tuple[Observations, np.ndarray, np.ndarray, np.ndarray, dict]:
         stale = self._ended.copy()
         if stale.any() and self.autoreset_mode is AutoresetMode.DISABLED:
             raise ResetNeeded(f"Envs {np.flatnonzero(stale).tolist()} have ended; reset them with a reset_mask.")
-        rewards, diverged = self._episodes.step(actions, ~stale)
-        rewards[stale] = 0
-        self._steps += 1
-        truncated = (diverged | (self._steps >= self.max_episode_steps)) & ~stale
-        self._ended = truncated.copy()
+        result = self._episodes.step(actions, ~stale)
+        rewards = np.where(stale, 0, result.reward.double().numpy(force=True))
+        truncated, diverged = result.truncated & ~stale, result.diverged & ~stale
+        self._ended, self.final_state = truncated.copy(), result.state
         if stale.any():
             self._restart(stale)
         extra = _masked({"diverged": diverged}, diverged) if diverged.any() else {}
         if self.autoreset_mode is AutoresetMode.SAME_STEP and truncated.any():
             extra = self._finals(truncated, extra)
             self._restart(truncated)
-        infos = _masked(self._episodes.infos(), np.ones(self.num_envs, bool)) | extra
+        infos = _masked(self._episodes.infos, np.ones(self.num_envs, bool)) | extra
         return self._episodes.observations(), rewards, np.zeros(self.num_envs, bool), truncated, infos
 
     def _finals(self, ended: np.ndarray, extra: dict[str, Any]) -> dict[str, Any]:
         observations, final = self._episodes.observations(), np.full(self.num_envs, None)
         for index in np.flatnonzero(ended):
             final[index] = {name: batch[index] for name, batch in observations.items()}
-        info = _masked(self._episodes.infos(), ended) | extra
+        info = _masked(self._episodes.infos, ended) | extra
         return {"final_obs": final, "_final_obs": ended.copy(), "final_info": info, "_final_info": ended.copy()}
 
     def render(self) -> Any:
-        return tuple(self._episodes.render(index, self.camera) for index in range(self.num_envs))
+        return tuple(self._episodes.render(self.camera))
 
 
 def _masked(infos: dict[str, np.ndarray], mask: np.ndarray) -> dict[str, Any]:

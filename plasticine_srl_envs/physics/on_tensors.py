@@ -1,28 +1,36 @@
-"""The model's equations on torch tensors, for code that needs a few of them outside a kernel."""
+"""The model's equations on torch tensors or NumPy arrays, for code that needs a few of them outside a kernel."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 from .compiler import tracing
 from .terms import Scalar, Tensor
 from .tools import Tool, Tools
 
-_OPERATIONS = {"sqrt": torch.sqrt, "floor": torch.floor, "where": torch.where, "input": lambda x: x, **tracing.ARITHMETIC}
+_A = TypeVar("_A", torch.Tensor, np.ndarray)
 
 
-def apply(equation: Callable[..., Any], *vectors: torch.Tensor) -> torch.Tensor:
-    """Apply an equation of vectors, each along a tensor's last axis. Its outputs come flat along the last axis."""
-    operations = _OPERATIONS | {"constant": vectors[0].new_tensor}
-    outputs = tracing.evaluate(equation, [list(vector.unbind(-1)) for vector in vectors], operations)
-    return torch.stack(torch.broadcast_tensors(*tracing.leaves(outputs)), -1)
+def apply(equation: Callable[..., Any], *vectors: _A) -> _A:
+    """Apply an equation of vectors, each along an array's last axis. Its outputs come flat along the last axis."""
+    first: Any = vectors[0]
+    library, constant, broadcast = (
+        (np, first.dtype.type, np.broadcast_arrays)
+        if isinstance(first, np.ndarray)
+        else (torch, first.new_tensor, torch.broadcast_tensors)
+    )
+    operations = {name: getattr(library, name) for name in ("sqrt", "floor", "where")}
+    operations |= {**tracing.ARITHMETIC, "input": lambda x: x, "constant": constant}
+    entries = [list(v.unbind(-1)) if isinstance(v, torch.Tensor) else [v[..., i] for i in range(v.shape[-1])] for v in vectors]
+    return library.stack(broadcast(*tracing.leaves(tracing.evaluate(equation, entries, operations))), -1)
 
 
-def piece_distances(tools: Sequence[Tool], state: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
+def piece_distances(tools: Sequence[Tool], state: _A, points: _A) -> _A:
     """Signed distances (..., pieces) from points (..., 3) to every rigid piece of tools in `state` (..., k)."""
 
     def equation(point: Tensor, state: Tensor) -> list[Scalar]:
         return [tool.piece_distances(tool.pose(own), point) for tool, own in Tools(tools).each(state)]
 
-    return apply(equation, points, state.to(points))
+    return apply(equation, points, state.to(points) if isinstance(state, torch.Tensor) else state)

@@ -78,9 +78,10 @@ class Simulator:
         self._sizes = {"tools": self.tools.state_size, "surfaces": 1 + len(tools)}
 
     @own_settings()
-    def step(self, state: _S, actions: Tensor) -> _S:
-        """The state a step later. Actions (batch, action) are clipped to [−1, 1]."""
-        return state.replace(**dict(zip(MOVING, _Step.apply(self, actions, *self.fields(state).values()), strict=True)))
+    def step(self, state: _S, actions: Tensor, **changes: Any) -> _S:
+        """The state a step later, with `changes` to its other fields. Actions (batch, action) are clipped to [−1, 1]."""
+        moved = _Step.apply(self, actions, *self.fields(state).values())
+        return state.replace(**dict(zip(MOVING, moved, strict=True)), **changes)
 
     @own_settings()
     def measure(self, state: State, goals: Mapping[str, Tensor], particle_mass: Tensor) -> Measures:

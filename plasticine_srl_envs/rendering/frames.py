@@ -10,6 +10,7 @@ import torch
 
 from ..physics.compiler import runtime
 from ..physics.compiler.lanes import Value, inline
+from ..physics.footprints import Footprint
 from ..physics.simulator import Simulator
 from ..physics.tools import Tool
 from . import rays, volumes
@@ -132,33 +133,35 @@ def _kernel(tools: tuple[Tool, ...]) -> runtime.Kernel:
     )
 
 
-class Renderer:
-    """Draws a simulator's worlds, with a target grid (64, 64, 64), if given, as a ghost."""
+@functools.lru_cache(16)
+def _ghost(goal: Footprint | None, device: torch.device) -> volumes.Volume:
+    if goal is None:
+        return volumes.Volume.of(torch.zeros(2, 2, 2, dtype=torch.float32, device=device), np.zeros(3), 1e-3)
+    return volumes.from_grid(goal.mass, device)
 
-    def __init__(self, simulator: Simulator, target: np.ndarray | None = None) -> None:
-        self._tools, self._device = simulator.tools, simulator.device
-        nothing = volumes.Volume.of(torch.zeros(2, 2, 2, dtype=torch.float32, device=self._device), np.zeros(3), 1e-3)
-        self._ghost = nothing if target is None else volumes.from_grid(target, self._device)
 
-    def draw(self, points: torch.Tensor, tools: torch.Tensor, camera: Camera) -> Frame:
-        """One world: points (n, 3) and its tools' state (k,)."""
-        empty = functools.partial(torch.empty, dtype=torch.float32, device=self._device)
-        size, clay = (camera.height, camera.width), volumes.from_points(points.to(self._device))
-        color, depth = empty(*size, 3, dtype=torch.uint8), empty(size)
-        arguments = {
-            "camera": rays.camera_row(camera).to(self._device),
-            "state": tools.detach().to(self._device, torch.float32).contiguous(),
-            "rows": empty(len(self._tools), rays.TOOL_ROW),
-            "clay": clay.values,
-            "clay_frame": clay.frame,
-            "ghost": self._ghost.values,
-            "ghost_frame": self._ghost.frame,
-            "draft": empty(*size, 3),
-            "depth": depth,
-            "color": color,
-        }
-        with runtime.exclusive():
-            for finish in (0, 1):
-                integers = {"width": camera.width, "height": camera.height, "finish": finish}
-                _kernel(self._tools).launch(self._device, {}, {**arguments, **integers})
-        return Frame(color.cpu().numpy(), depth.cpu().numpy())
+def draw(
+    simulator: Simulator, points: torch.Tensor, tools: torch.Tensor, camera: Camera, goal: Footprint | None = None
+) -> Frame:
+    """One world: points (n, 3) and its tools' state (k,), with the goal as a ghost."""
+    device, ghost = simulator.device, _ghost(goal, simulator.device)
+    empty = functools.partial(torch.empty, dtype=torch.float32, device=device)
+    size, clay = (camera.height, camera.width), volumes.from_points(points.to(device))
+    color, depth = empty(*size, 3, dtype=torch.uint8), empty(size)
+    arguments = {
+        "camera": rays.camera_row(camera).to(device),
+        "state": tools.detach().to(device, torch.float32).contiguous(),
+        "rows": empty(len(simulator.tools), rays.TOOL_ROW),
+        "clay": clay.values,
+        "clay_frame": clay.frame,
+        "ghost": ghost.values,
+        "ghost_frame": ghost.frame,
+        "draft": empty(*size, 3),
+        "depth": depth,
+        "color": color,
+    }
+    with runtime.exclusive():
+        for finish in (0, 1):
+            integers = {"width": camera.width, "height": camera.height, "finish": finish}
+            _kernel(simulator.tools).launch(device, {}, {**arguments, **integers})
+    return Frame(color.cpu().numpy(), depth.cpu().numpy())

@@ -14,7 +14,6 @@ from scipy.spatial import KDTree
 from ..physics.compiler import runtime
 from ..physics.compiler.lanes import Value, inline
 from ..physics.compiler.program import unsigned
-from ..physics.constants import DX
 from .rays import MISS, least, most, square, through_box, triple
 
 _LEVEL = 0.55
@@ -45,7 +44,7 @@ def from_grid(mass: np.ndarray, device: torch.device) -> Volume:
     full = np.maximum(ndimage.maximum_filter(smooth, 5), 0.08 * smooth.max())
     (box,) = ndimage.find_objects(ndimage.binary_dilation(smooth > 0.1 * full, iterations=2).astype(int))
     values = torch.tensor(ndimage.gaussian_filter(1.35 * smooth / full, 0.5)[box], dtype=torch.float32, device=device)
-    return Volume.of(values, (np.array([side.start for side in box]) - 4) * DX, DX)
+    return Volume.of(values, (np.array([side.start for side in box]) - 4) / len(mass), 1 / len(mass))
 
 
 def from_points(points: torch.Tensor) -> Volume:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 #: The version of each kind of file that this release writes. docs/formats.md describes them.
-VERSIONS = {"dataset": 1, "encoder": 1, "policy": 1, "progress": 1, "run": 1}
+VERSIONS = {"dataset": 1, "encoder": 1, "policy": 1, "progress": 1, "run": 1, "state": 1}
 
 
 @contextlib.contextmanager

@@ -40,6 +40,9 @@ class Batch:
         """With a function applied to each of its own tensors."""
         return self.replace(**{k: function(value) for k, value in self.present().items() if isinstance(value, Tensor)})
 
+    def to(self: _B, device: torch.device) -> _B:
+        return self._zip([self], lambda tensor: tensor.to(device), tuple)
+
     def detach(self: _B) -> _B:
         return self.map(Tensor.detach)
 
@@ -60,7 +63,9 @@ class Batch:
         return self._zip([self], lambda tensor: tensor[rows], lambda items: (items[row] for row in rows))
 
     def repeat(self: _B, batch: int) -> _B:
-        """From a batch of one. The envs share its memory."""
+        """From a batch of one, whose memory the envs then share. Repeating any batch once leaves it as it is."""
+        if batch == 1:
+            return self
         return self._zip([self], lambda tensor: tensor.expand(batch, *tensor.shape[1:]), lambda items: items * batch)
 
     @staticmethod

@@ -13,6 +13,7 @@ CLOUD_FILE_BYTES = 128 * 2**20
 TASK_FILE_BYTES = 256 * 2**10
 IMAGE_SIDE = 4096
 SEEDS = 100
+EPISODE_STEPS = 100_000
 
 
 def count(name: str, value: object, most: int | None = None, least: int = 1) -> int:

@@ -1,20 +1,23 @@
 """Shapes that hold material, at the start or as a goal."""
 
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 from scipy.spatial import KDTree
 
-from ..physics.constants import DX, GRID, HIGHEST, LOWEST
+from ..physics.resolution import CELLS, Resolution
 from ..physics.tools import Size
 from ..pointcloud.arrays import check_cloud, check_inside
 from ..pointcloud.files import read_array
+from .sampling import Even
 
 Vector = tuple[float, float, float]
+Source = np.random.Generator | Even
 
 
 class Model(BaseModel):
@@ -27,15 +30,76 @@ def beside_task_file(path: Path, info: ValidationInfo) -> Path:
 
 
 class Body(Model):
+    """A shape, which is then warped, squeezed, turned and set on the floor, in that order. All keep its volume."""
+
     #: This body's weight in the split of the particles. By default it is the body's volume.
     share: Annotated[float, Field(gt=0)] | None = None
+    #: Where it differs from the task's.
+    material: dict[str, float] = Field(default_factory=dict)
+    #: About how far a smooth random deformation moves it sideways.
+    warp: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    warp_seed: Annotated[int, Field(ge=0)] = 0
+    #: Scales it along z, while it grows alike along x and y.
+    squeeze: Annotated[float, Field(ge=0.1, le=10)] = 1.0
+    #: In degrees, about x, z and y.
+    roll: float = 0.0
+    pitch: float = 0.0
+    yaw: float = 0.0
+    on_floor: bool = False
 
     def volume(self) -> float:
         raise NotImplementedError
 
-    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        """Points (n, 3), uniform in the body."""
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and the half extents of a box around the shape as it is given."""
         raise NotImplementedError
+
+    def fill(self, n: int, rng: Source) -> np.ndarray:
+        """Points (n, 3), uniform in the shape as it is given."""
+        raise NotImplementedError
+
+    def sample(self, n: int, rng: Source) -> np.ndarray:
+        """Points (n, 3), uniform in the body."""
+        return self._changed(self.fill(n, rng)) + self._drop if self._is_changed else self.fill(n, rng)
+
+    @property
+    def _is_changed(self) -> bool:
+        return any((self.warp, self.squeeze != 1, self.roll, self.pitch, self.yaw, self.on_floor))
+
+    @functools.cached_property
+    def _inside(self) -> np.ndarray:
+        return self._changed(self.fill(512, Even()))
+
+    @property
+    def _drop(self) -> np.ndarray:
+        return np.array([0, -self._inside[:, 1].min() * self.on_floor, 0])
+
+    @property
+    def outline(self) -> np.ndarray:
+        """Some points (512, 3) that fill it evenly, for telling where it is."""
+        return self._inside + self._drop
+
+    def _changed(self, points: np.ndarray) -> np.ndarray:
+        center, half_extents = self.bounds()
+        points = points - center
+        if self.warp:  # Shears, by turns along x and z, in waves about as long as the body.
+            waves = np.random.default_rng(self.warp_seed).uniform([1.2, 0], [3, 2 * math.pi], (4, 2))
+            for (moved, across), (rate, phase) in zip([(2, 0), (0, 2)] * 2, waves, strict=True):
+                angle = rate * points[:, across] / half_extents.max() + phase
+                points[:, moved] += self.warp * (np.sin(angle) - math.sin(phase) * math.sin(rate) / rate)
+        matrix = np.diag(self.squeeze ** np.array([-0.5, -0.5, 1]))
+        for degrees, (a, b) in ((self.roll, (1, 2)), (self.pitch, (0, 1)), (self.yaw, (2, 0))):
+            if degrees:
+                cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+                matrix[a], matrix[b] = cos * matrix[a] - sin * matrix[b], sin * matrix[a] + cos * matrix[b]
+        return center + points @ matrix.T
+
+    @model_validator(mode="after")
+    def _in_the_world(self) -> "Body":
+        center, half_extents = self.bounds()
+        reach = self.outline if self._is_changed else np.array([center - half_extents, center + half_extents])
+        check_inside("the body", reach.min(), reach.max())
+        return self
 
 
 class _Solid(Body):
@@ -44,10 +108,8 @@ class _Solid(Body):
     def half_extents(self) -> np.ndarray:
         raise NotImplementedError
 
-    @model_validator(mode="after")
-    def _inside(self) -> "_Solid":
-        check_inside("the body", min(self.center - self.half_extents()), max(self.center + self.half_extents()))
-        return self
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.center), self.half_extents()
 
 
 class Box(_Solid):
@@ -60,13 +122,19 @@ class Box(_Solid):
     def volume(self) -> float:
         return math.prod(self.size)
 
-    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+    def fill(self, n: int, rng: Source) -> np.ndarray:
         return self.center + rng.uniform(-1, 1, (n, 3)) * self.half_extents()
 
 
-def _in_ball(n: int, dimensions: int, rng: np.random.Generator) -> np.ndarray:
+def _in_ball(n: int, dimensions: int, rng: Source) -> np.ndarray:
     directions = rng.normal(size=(n, dimensions))
     return directions / np.linalg.norm(directions, axis=1, keepdims=True) * rng.random((n, 1)) ** (1 / dimensions)
+
+
+def _across_tube(n: int, radius: float, curvature: Any, rng: Source) -> tuple[np.ndarray, np.ndarray]:
+    """How far outward and up each point lies. A bend has more material on its outer side."""
+    outward, up = radius * _in_ball(n, 2, rng).T
+    return outward * np.where(rng.random(n) < (1 + outward * curvature) / 2, 1, -1), up
 
 
 class Sphere(_Solid):
@@ -78,7 +146,7 @@ class Sphere(_Solid):
     def volume(self) -> float:
         return 4 / 3 * math.pi * self.radius**3
 
-    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+    def fill(self, n: int, rng: Source) -> np.ndarray:
         return self.center + self.radius * _in_ball(n, 3, rng)
 
 
@@ -94,12 +162,48 @@ class Ring(_Solid):
     def volume(self) -> float:
         return 2 * math.pi**2 * self.ring_radius * self.radius**2
 
-    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        outward, up = self.radius * _in_ball(n, 2, rng).T
-        # There is more material on the outer side, in proportion to the distance from the axis.
-        outward *= np.where(rng.random(n) < (1 + outward / self.ring_radius) / 2, 1, -1)
+    def fill(self, n: int, rng: Source) -> np.ndarray:
+        outward, up = _across_tube(n, self.radius, 1 / self.ring_radius, rng)
         angle, reach = rng.uniform(0, 2 * math.pi, n), self.ring_radius + outward
         return self.center + np.stack([reach * np.cos(angle), up, reach * np.sin(angle)], 1)
+
+
+class Rope(_Solid):
+    """A round rope that lies flat, on average along x, with its centre of mass at `center`."""
+
+    length: Size
+    radius: Size
+    #: It is cut into as many equal arcs, each of which turns by these degrees toward z.
+    bends: Annotated[tuple[float, ...], Field(min_length=1, max_length=16)] = (0.0,)
+
+    @functools.cached_property
+    def _axis(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """At 65 fractions of its length: those, where its axis is as x + iz, and the angle of its heading."""
+        fractions, turned = np.linspace(0, 1, 65), np.radians([0, *self.bends]).cumsum()
+        heading = np.interp(fractions, np.linspace(0, 1, len(turned)), turned)
+        heading -= heading.mean()
+        places = np.append(0, np.exp(0.5j * (heading[1:] + heading[:-1])).cumsum()) * self.length / 64
+        return fractions, places - places.mean(), heading
+
+    def half_extents(self) -> np.ndarray:
+        places = self._axis[1]
+        return np.array([abs(places.real).max(), 0, abs(places.imag).max()]) + self.radius
+
+    def volume(self) -> float:
+        return math.pi * self.radius**2 * self.length
+
+    def fill(self, n: int, rng: Source) -> np.ndarray:
+        along, (fractions, places, heading) = rng.random(n), self._axis
+        curvature = np.radians(self.bends)[(along * len(self.bends)).astype(int)] * len(self.bends) / self.length
+        outward, up = _across_tube(n, self.radius, curvature, rng)
+        flat = np.interp(along, fractions, places) - 1j * outward * np.exp(1j * np.interp(along, fractions, heading))
+        return self.center + np.stack([flat.real, up, flat.imag], 1)
+
+
+@functools.lru_cache(8)
+def _read(path: Path, *_: int) -> np.ndarray:
+    """The further arguments tell one content of the file from another."""
+    return read_array(path)
 
 
 class Points(Body):
@@ -111,42 +215,60 @@ class Points(Body):
 
     _locate = field_validator("file")(beside_task_file)
 
-    @model_validator(mode="after")
-    def _readable(self) -> "Points":
+    @functools.cached_property
+    def cloud(self) -> np.ndarray:
         try:
-            self.cloud()
+            status = self.file.stat() if self.file.is_file() else None
+            points = _read(self.file, *((status.st_mtime_ns, status.st_ctime_ns, status.st_size) if status else ()))
         except OSError as error:
             raise ValueError(f"{error} Paths are relative to the task file") from None
-        return self
-
-    def cloud(self) -> np.ndarray:
-        points = read_array(self.file)
         return check_cloud(str(self.file), points * self.scale + self.offset if points.shape[-1:] == (3,) else points)
 
-    def volume(self) -> float:
-        return len(np.unique((self.cloud() * GRID).astype(int), axis=0)) * DX**3
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = self.cloud.min(0), self.cloud.max(0)
+        return (high + low) / 2, np.maximum(high - low, 1e-9) / 2
 
-    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        cloud = self.cloud()
+    def volume(self) -> float:
+        return len(np.unique((self.cloud * CELLS).astype(int), axis=0)) / CELLS**3
+
+    def fill(self, n: int, rng: Source) -> np.ndarray:
+        cloud = self.cloud
         points = cloud[np.resize(rng.permutation(len(cloud)), n)]
         if n > len(cloud):  # Further points fill the gaps between the file's own.
-            spacing = min(float(np.median(KDTree(cloud).query(cloud, [2])[0])), 4 * DX)
+            spacing = min(float(np.median(KDTree(cloud).query(cloud, [2])[0])), 4 / CELLS)
             points[len(cloud) :] += spacing * _in_ball(n - len(cloud), 3, rng)
         return points
 
 
-SHAPES: dict[str, type[Body]] = {body.__name__.lower(): body for body in (Box, Sphere, Ring, Points)}
+SHAPES: dict[str, type[Body]] = {body.__name__.lower(): body for body in (Box, Sphere, Ring, Rope, Points)}
 
 
-def sample(bodies: Sequence[Body], n: int) -> np.ndarray:
-    """The same `n` points (n, 3) every time, sorted along their longest axis.
+def shares(bodies: Sequence[Body], n: int) -> np.ndarray:
+    """How many of `n` points each body gets."""
+    totals = np.cumsum([0, *(body.share or body.volume() for body in bodies)])
+    return np.diff(np.round(totals / totals[-1] * n)).astype(int)
 
-    The simulator splits particles among threads by index, and is fastest when neighbours stay together.
+
+def evenly(bodies: Sequence[Body], counts: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    """So many points in each body. Without `rng`, the same parts of the material however a body is changed."""
+    return np.concatenate([body.sample(int(count), Even(rng)) for body, count in zip(bodies, counts, strict=True)])
+
+
+def particles(
+    bodies: Sequence[Body], n: int, r: Resolution, rng: np.random.Generator | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where `n` particles are (n, 3), and in which body (n,). With `rng` they are new ones in a new order.
+
+    Otherwise they are the same every time, and sorted along their longest axis: the simulator splits particles among
+    threads by index, and is fastest when neighbours stay together.
     """
-    rng = np.random.default_rng(0)
-    shares = np.cumsum([0, *(body.share or body.volume() for body in bodies)])
-    counts = np.diff(np.round(shares / shares[-1] * n)).astype(int)
-    points = np.concatenate([body.sample(count, rng) for body, count in zip(bodies, counts, strict=True)])
-    points = points.clip(LOWEST, HIGHEST)
-    cells = (points * GRID + 0.5).astype(int)[:, np.argsort(np.ptp(points, axis=0).round(2), kind="stable")]
-    return points[np.lexsort(cells.T)]
+    counts = shares(bodies, n)
+    if rng:
+        points, order = evenly(bodies, counts, rng).clip(r.lowest, r.highest), rng.permutation(n)
+    else:
+        fixed = np.random.default_rng(0)
+        points = np.concatenate([body.sample(count, fixed) for body, count in zip(bodies, counts, strict=True)])
+        points = points.clip(r.lowest, r.highest)
+        cells = (points * r.cells + 0.5).astype(int)[:, np.argsort(np.ptp(points, axis=0).round(2), kind="stable")]
+        order = np.lexsort(cells.T)
+    return points[order], np.repeat(np.arange(len(counts)), counts)[order]

@@ -13,15 +13,18 @@ from typing import Any
 
 import numpy as np
 import yaml
-from pydantic import ValidationError
 
+from ..physics.on_tensors import piece_distances
 from ..support import limits
-from .names import TASKS
+from .names import RANDOM_TASKS, TASKS
 from .scene import Scene, suggestion
+from .variants import Variant
 
 VERSION = 1
 _MOST_VARIANTS = 100
+_NULL = ("null", "~")
 _MOST_VALUES = 200_000
+_BUILT_IN = (*TASKS, *RANDOM_TASKS)
 
 
 class _Loader(yaml.BaseLoader):
@@ -34,115 +37,170 @@ class _Loader(yaml.BaseLoader):
             if key in mapping:
                 raise yaml.MarkedYAMLError(None, None, f"the key '{key}' is repeated; keep one", key_node.start_mark)
             mapping[key] = self.construct_object(value_node, deep)
+        merged = mapping.pop("<<", [])
+        for other in reversed(merged if isinstance(merged, list) else [merged]):
+            if not isinstance(other, dict):
+                raise yaml.MarkedYAMLError(None, None, "<< merges only 'name: value' entries", node.start_mark)
+            mapping = other | mapping
         return mapping
 
 
 @dataclass(frozen=True, eq=False)
 class TaskFile:
-    """A task, with a scene for each variant.
+    """A task, with its variants.
 
     Attributes:
-        identity: what datasets and checkpoints remember. A built-in task's is its name; a user's
-            also has a digest of its material, bodies and tools.
+        document: what the file says.
+        path: of the file, or None for a task that was given as a dict.
     """
 
     name: str
-    identity: str
-    scenes: tuple[Scene, ...]
-    path: Path
+    variants: tuple[Variant, ...]
+    document: dict[str, Any]
+    path: Path | None
+    is_built_in: bool = False
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """What datasets, checkpoints and policies remember. A built-in task's is its name; a user's has a digest too.
+
+        A task that varies is known by its name and its tools alone, so that it stays the same with other ranges.
+        """
+        if self.is_built_in:
+            return self.name
+        first = self.variants[0]
+        if not first.varies:
+            return f"{self.name}-{_world_digest(first.scene)}{_digest([_tools(first.scene), _bodies(first.scene)])}"
+        if self.name in RANDOM_TASKS and _tools(first.scene) == _tools(_built_in(self.name).scenes[0]):
+            return self.name
+        return f"{self.name}-{_digest(_tools(first.scene))}"
 
     @property
-    def is_built_in(self) -> bool:
-        return self.identity == self.name
+    def scenes(self) -> tuple[Scene, ...]:
+        return tuple(variant.scene for variant in self.variants)
+
+    def variant(self, number: object) -> Variant:
+        return self.variants[limits.count(f"The variant of {self.name}", number, len(self.variants)) - 1]
 
     def scene(self, variant: object) -> Scene:
-        return self.scenes[limits.count(f"The variant of {self.name}", variant, len(self.scenes)) - 1]
+        return self.variant(variant).scene
 
 
-def load(task: str | os.PathLike[str]) -> TaskFile:
-    """A built-in task by its name or Gymnasium id, in any case, or the user's by its path."""
+def load(task: str | os.PathLike[str] | Mapping[str, Any]) -> TaskFile:
+    """A built-in task by its name or Gymnasium id, in any case; the user's by its path; or what a file would say."""
+    if isinstance(task, Mapping):
+        return _read(_from_python(task), None)
+    if not isinstance(task, str | os.PathLike):
+        raise ValueError(f"task must be a name, a task file's path or a dict, not {task!r:.60}.")
     text = os.fspath(task)
-    for name in TASKS:
+    for name in _BUILT_IN:
         if text.lower() in (name.lower(), f"plasticine{name}-v0".lower()):
             return _built_in(name)
     path = Path(text).expanduser()
     if not (path.suffix or path.is_file()):
-        raise ValueError(f"Unknown task '{text}'; {suggestion(text, TASKS)} A task file's path works too.")
-    name, scenes = _read(path)
-    return TaskFile(name, f"{name}-{_digest(scenes[0])}", scenes, path)
+        raise ValueError(f"Unknown task '{text}'; {suggestion(text, _BUILT_IN)} A task file's path works too.")
+    return _read(_parse(path), path)
 
 
 @functools.cache
 def _built_in(name: str) -> TaskFile:
     path = Path(str(resources.files("plasticine_srl_envs.assets") / "tasks" / f"{name.lower()}.yaml"))
-    return TaskFile(name, name, _read(path)[1], path)
+    return _read(_parse(path), path, is_built_in=True)
 
 
-def _digest(scene: Scene) -> str:
-    """Defaults are left out, so that it survives new keys in the format."""
-    content = scene.model_dump(exclude={"target", "camera", "bodies"}, exclude_defaults=True)
-    content["bodies"] = [body.sample(8, np.random.default_rng(0)).round(6).tolist() for body in scene.bodies.values()]
+def _digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]
 
 
+def _world_digest(scene: Scene) -> str:
+    """Defaults are left out, so that it survives new keys in the format."""
+    moves = {"cells", "substeps", "material", "gravity", "floor_friction", "tools", "reference_particles"}
+    content = scene.model_dump(include=moves, exclude_defaults=True)
+    content["bodies"] = [body.sample(8, np.random.default_rng(0)).round(6).tolist() for body in scene.bodies.values()]
+    return _digest(content)
+
+
+def _tools(scene: Scene) -> list[Any]:
+    """In order. A shape is known by its distances too, since a class of the user's may change under its name."""
+    around = np.random.default_rng(0).uniform(-0.2, 0.2, (16, 3))
+    tools = []
+    for name, placed in scene.tools.items():
+        tool = placed.tool
+        distances = piece_distances([tool], np.array([0.0, 0, 0, 1, 0, 0, 0, *tool.joints]), around)
+        tools.append([name, type(tool).__name__, tool.action_scale, distances.round(6).tolist()])
+    return tools
+
+
+def _bodies(scene: Scene) -> list[Any]:
+    return [
+        [body.share, body.material, body.outline.round(6).tolist(), round(body.volume(), 9)]
+        for body in scene.bodies.values()
+    ]
+
+
+def _from_python(task: Mapping[str, Any]) -> dict[str, Any]:
+    """A dict, as if it had been read from a file."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if not (isinstance(value, Mapping) or hasattr(value, "tolist")):
+            raise ValueError(f"task: {value!r:.60} is not a number, a string, a list or a dict.")
+        return dict(value) if isinstance(value, Mapping) else value.tolist()
+
+    text = json.dumps(task, default=plain, ensure_ascii=False)
+    limits.count("task: its length as text", len(text), limits.TASK_FILE_BYTES)
+    return _document(text, "task")
+
+
 def _parse(path: Path) -> dict[str, Any]:
-    limits.file(path, "task file", limits.TASK_FILE_BYTES)
+    return _document(limits.file(path, "task file", limits.TASK_FILE_BYTES).read_bytes(), str(path))
+
+
+def _document(text: str | bytes, source: str) -> dict[str, Any]:
     try:
-        document = yaml.load(path.read_bytes(), _Loader)
+        document = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         hint = "; indent with spaces" if "\\t" in str(error.problem) else ""
-        raise ValueError(f"{path}: line {line}: {error.problem}{hint}") from None
+        raise ValueError(f"{source}: line {line}: {error.problem}{hint}") from None
     except (yaml.YAMLError, RecursionError):
-        raise ValueError(f"{path} is not YAML text; save it as UTF-8.") from None
+        raise ValueError(f"{source} is not YAML text; save it as UTF-8.") from None
     if not isinstance(document, dict):
-        raise ValueError(f"{path} is not a task file; it needs the keys bodies, tools and target.")
+        raise ValueError(f"{source} is not a task file; it needs the keys bodies and tools.")
     pending = [document]
     for value in pending:  # Aliases can make a small file stand for an enormous one.
         pending += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        limits.count(f"{path}: the number of values", len(pending), _MOST_VALUES)
+        limits.count(f"{source}: the number of values", len(pending), _MOST_VALUES)
     return document
 
 
-def _read(path: Path) -> tuple[str, tuple[Scene, ...]]:
-    document = _parse(path)
-    if (version := document.pop("version", str(VERSION))) not in (str(VERSION), f"{VERSION}.0"):
-        raise ValueError(f"{path}: version: this release reads version {VERSION}, not {version}; upgrade the package.")
-    name, variants = str(document.pop("name", path.stem)), document.pop("variants", [{}])
-    if not (isinstance(variants, list) and all(isinstance(changes, dict) for changes in variants)):
-        raise ValueError(f"{path}: variants: must be a list, with the keys that each variant changes.")
-    limits.count(f"{path}: variants: their number", len(variants), _MOST_VARIANTS)
-    scenes = []
-    for number, changes in enumerate(variants, 1):
+def _read(document: dict[str, Any], path: Path | None, is_built_in: bool = False) -> TaskFile:
+    source, common = path or "task", dict(document)
+    if (version := common.pop("version", str(VERSION))) not in (str(VERSION), f"{VERSION}.0"):
+        raise ValueError(f"{source}: version: this release reads version {VERSION}, not {version}; upgrade the package.")
+    name, changes = str(common.pop("name", path.stem if path else "task")), common.pop("variants", [{}])
+    if not (isinstance(changes, list) and all(isinstance(each, dict) for each in changes)):
+        raise ValueError(f"{source}: variants: must be a list, with the keys that each variant changes.")
+    limits.count(f"{source}: variants: their number", len(changes), _MOST_VARIANTS)
+    variants = []
+    for number, own in enumerate(changes, 1):
         try:
-            scenes.append(Scene.model_validate(_merge(document, changes), context={"folder": path.absolute().parent}))
-        except ValidationError as error:
-            where = f"variant {number}: " if len(variants) > 1 else ""
-            raise ValueError(f"{path}: {where}{explain(error)}") from None
-    return name, tuple(scenes)
+            variants.append(Variant(_merge(common, own), path.absolute().parent if path else Path.cwd()))
+            if not is_built_in:  # The tests check those.
+                variants[-1].check()
+        except ValueError as error:
+            raise ValueError(f"{source}: {f'variant {number}: ' if len(changes) > 1 else ''}{error}") from None
+    return TaskFile(name, tuple(variants), document, path, is_built_in)
 
 
 def _merge(base: Any, changes: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(changes, dict)):
+    """A key whose value is null is left out."""
+    if not isinstance(changes, dict):
         return changes
-    return base | {key: _merge(base.get(key), value) for key, value in changes.items()}
-
-
-def explain(error: ValidationError) -> str:
-    """The first fault, as one line: the key, and what to do."""
-    fault = error.errors()[0]
-    keys = [str(key) for index, key in enumerate(fault["loc"]) if (index, key) != (2, "tool")]
-    message = fault["msg"].removeprefix("Value error, ")
-    if fault["type"] == "missing":
-        message = "has too few values" if isinstance(fault["loc"][-1], int) else "is missing; add it"
-        keys = keys[:-1] if isinstance(fault["loc"][-1], int) else keys
-    elif fault["type"] in ("dict_type", "model_type"):
-        message = "must be 'name: value' entries, not a list or a single value"
-    elif fault["type"] == "tuple_type":
-        message = "must be a list in brackets, such as [0.5, 0.1, 0.5]"
-    elif fault["type"] != "value_error" and isinstance(fault["input"], str | int | float):
-        message += f", not {fault['input']!r:.40}"
-    return ": ".join(filter(None, [".".join(keys), message]))
+    merged = base | changes if isinstance(base, dict) else changes
+    own = base if isinstance(base, dict) else {}
+    return {key: _merge(own.get(key), value) for key, value in merged.items() if value not in _NULL}
 
 
 def copy(task: TaskFile, folder: Path) -> Path:
@@ -159,11 +217,11 @@ def copy(task: TaskFile, folder: Path) -> Path:
         }
 
     def bring(name: str) -> str:
-        source = task.path.parent / Path(name).expanduser()
+        source = task.variants[0].folder / Path(name).expanduser()
         copied = f"{hashlib.sha256(name.encode()).hexdigest()[:8]}-{source.name}"
         shutil.copyfile(source, folder / copied)
         return copied
 
-    document = {"version": VERSION, "name": task.name} | relocate(_parse(task.path))
+    document = {"version": VERSION, "name": task.name} | relocate(task.document)
     (path := folder / "task.yaml").write_text(yaml.safe_dump(document, sort_keys=False), encoding="utf-8")
     return path

@@ -1,28 +1,28 @@
 """What a task file may say. docs/task-files.md is the reference."""
 
 import difflib
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import torch
-from pydantic import BaseModel, BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import ValidationError, BaseModel, BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from ..physics import tools as tool_shapes
-from ..physics.constants import DT, DX
+from ..physics.material import PROPERTIES, SOFTEST, YIELD_STRAIN_LIMIT
+from ..physics.resolution import CELLS, Resolution
 from ..physics.simulator import Simulator
-from ..physics.tools import Point, Tool
+from ..physics.tools import Point, Tool, Tools, ToolState
 from ..rendering.camera import Camera
 from ..support import limits
 from . import bodies as body_shapes
 from .bodies import Body, Model, Vector, beside_task_file
+from .names import EPISODE_STEPS
+from .probes import KEYPOINTS
 
-#: The most E / (1 − 2ν). A lone particle is the first to go unstable, at (DX / DT)².
-STIFFEST = 0.7 * (DX / DT) ** 2
-SOFTEST = 500.0
-#: The series in `physics.material` are exact up to this elastic strain.
-YIELD_STRAIN_LIMIT = 0.3
+_MOST_SUBSTEPS = 400
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -57,6 +57,31 @@ def check_keys(given: Any, known: Iterable[str]) -> Any:
     return given
 
 
+def explain(error: ValidationError) -> str:
+    """The first fault, as one line: the key, and what to do."""
+    fault = error.errors()[0]
+    keys = [str(key) for index, key in enumerate(fault["loc"]) if (index, key) != (2, "tool")]
+    message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "missing":
+        message = "has too few values" if isinstance(fault["loc"][-1], int) else "is missing; add it"
+        keys = keys[:-1] if isinstance(fault["loc"][-1], int) else keys
+    elif fault["type"] in ("dict_type", "model_type"):
+        message = "must be 'name: value' entries, not a list or a single value"
+    elif fault["type"] == "tuple_type":
+        message = "must be a list in brackets, such as [0.5, 0.1, 0.5]"
+    elif fault["type"] != "value_error" and isinstance(fault["input"], str | int | float):
+        message += f", not {fault['input']!r:.40}"
+    return ": ".join(filter(None, [".".join(keys), message]))
+
+
+def camera_for(own: Camera, camera: Camera | Mapping[str, Any] | None) -> Camera:
+    """A camera as given, or the task's own with some changes."""
+    try:
+        return camera if isinstance(camera, Camera) else own.moved(**(camera or {}))
+    except ValidationError as error:
+        raise ValueError(f"camera: {explain(error)}") from None
+
+
 class _Section(Model):
     @model_validator(mode="before")
     @classmethod
@@ -75,19 +100,21 @@ class Material(_Section):
 
     @model_validator(mode="after")
     def _within_reach(self) -> "Material":
-        nu = self.poisson_ratio
-        stiffest = STIFFEST * (1 - 2 * nu)
-        if self.youngs_modulus > stiffest:
-            raise ValueError(
-                f"youngs_modulus {self.youngs_modulus:g} is too stiff for the time step; "
-                f"at poisson_ratio {nu:g} use at most {math.floor(stiffest)}"
-            )
-        if self.yield_stress > (most := YIELD_STRAIN_LIMIT * self.youngs_modulus / (1 + nu)):
+        if self.yield_stress > (most := YIELD_STRAIN_LIMIT * self.youngs_modulus / (1 + self.poisson_ratio)):
             raise ValueError(
                 f"yield_stress {self.yield_stress:g} allows more elastic strain than the model holds; "
                 f"at this youngs_modulus use at most {math.floor(most)}"
             )
         return self
+
+    @property
+    def stiffness(self) -> float:
+        """What limits the time step."""
+        return self.youngs_modulus / (1 - 2 * self.poisson_ratio)
+
+    @property
+    def values(self) -> list[float]:
+        return [getattr(self, name) for name in PROPERTIES]
 
 
 class PlacedTool(Model):
@@ -134,25 +161,50 @@ class Stroke(_Section):
     action: tuple[Annotated[float, Field(ge=-1, le=1)], ...]
 
 
-class Goal(_Section):
-    """A recipe for the target: shapes, the end state of some actions, or a file with a grid or a cloud."""
+class Target(_Section):
+    """A recipe for the goal: shapes, the task's own bodies with some changes, the end state of some actions, or a file
+    with a grid or a cloud."""
 
     bodies: _Bodies = Field(default_factory=dict)
+    changes: dict[str, dict[str, Any]] = Field(default_factory=dict)
     actions: Annotated[tuple[Stroke, ...], Field(max_length=200)] = ()
     file: Path | None = None
 
     _locate = field_validator("file")(beside_task_file)
 
     @model_validator(mode="after")
-    def _one_recipe(self) -> "Goal":
-        if sum(map(bool, (self.bodies, self.actions, self.file))) != 1:
-            raise ValueError("give exactly one of bodies, actions and file")
+    def _one_recipe(self) -> "Target":
+        if sum(map(bool, (self.bodies, self.changes, self.actions, self.file))) != 1:
+            raise ValueError("give exactly one of bodies, changes, actions and file")
         return self
+
+
+_Weight = Annotated[float, Field(ge=0)]
+
+
+class Grip(_Section):
+    """Where a tool should be: this far from the mean of some keypoints."""
+
+    keypoints: Annotated[tuple[Annotated[int, Field(ge=0, lt=KEYPOINTS)], ...], Field(min_length=1)]
+    offset: Vector = (0.0, 0.0, 0.0)
+
+
+class Weights(_Section):
+    """Of each term of the loss. The defaults are PlasticineLab's."""
+
+    density: _Weight = 10.0
+    sdf: _Weight = 10.0
+    contact: _Weight = 1.0
+    keypoints: _Weight = 0.0
+    grip: _Weight = 0.0
 
 
 class World(_Section):
     """All that the motion depends on, apart from the state."""
 
+    cells: Annotated[_Count, Field(ge=16, le=128)] = CELLS
+    #: By default the fewest that are stable.
+    substeps: Annotated[_Count, Field(le=_MOST_SUBSTEPS)] | None = None
     material: Material = Material()
     gravity: Vector = (0.0, -30.0, 0.0)
     floor_friction: Annotated[float, Field(ge=0)] = 1.5
@@ -165,60 +217,135 @@ class World(_Section):
             raise ValueError("no tool can move; give one an action_scale")
         return tools
 
-    def simulator(self, softness: float, dtype: torch.dtype, device: torch.device) -> Simulator:
+    def _materials(self) -> list[Material]:
+        return [self.material]
+
+    @model_validator(mode="after")
+    def _stable(self) -> "World":
+        stiffest = max(self._materials(), key=lambda material: material.stiffness)
+        if (needed := Resolution.stable(self.cells, stiffest.stiffness).substeps) > _MOST_SUBSTEPS:
+            nu, most = stiffest.poisson_ratio, Resolution(self.cells, _MOST_SUBSTEPS).stiffest
+            raise ValueError(
+                f"youngs_modulus {stiffest.youngs_modulus:g} is too stiff for the shortest time step; "
+                f"at poisson_ratio {nu:g} and {self.cells} cells use at most {math.floor(most * (1 - 2 * nu))}"
+            )
+        if self.substeps and self.substeps < needed:
+            raise ValueError(f"substeps: {self.substeps} are too few for these cells and materials; use {needed} or more")
+        return self
+
+    @property
+    def resolution(self) -> Resolution:
+        if self.substeps:
+            return Resolution(self.cells, self.substeps)
+        return Resolution.stable(self.cells, max(material.stiffness for material in self._materials()))
+
+    def simulator(self, softness: float, dtype: torch.dtype, device: torch.device, **options: Any) -> Simulator:
         return Simulator(
-            [placed.tool for placed in self.tools.values()],
+            self.shapes,
             **self.material.model_dump(),
             gravity=self.gravity,
             floor_friction=self.floor_friction,
             softness=softness,
             dtype=dtype,
             device=device,
+            resolution=self.resolution,
+            **options,
         )
 
     def world_as_written(self) -> dict[str, Any]:
         """The keys of a task file that `World` reads, for storing with data."""
         tools = {name: placed.as_written() for name, placed in self.tools.items()}
-        return self.model_dump(include={"material", "gravity", "floor_friction"}) | {"tools": tools}
+        resolution = {} if self.resolution == Resolution() else vars(self.resolution)
+        return self.model_dump(include={"material", "gravity", "floor_friction"}) | {"tools": tools} | resolution
 
     def moves_like(self, other: "World") -> bool:
         """Whether one simulator serves both, which it does wherever their tools start."""
-        mine, theirs = (
-            (world.material, world.gravity, world.floor_friction, [placed.tool for placed in world.tools.values()])
-            for world in (self, other)
-        )
+        mine, theirs = ((w.resolution, w.material, w.gravity, w.floor_friction, w.shapes) for w in (self, other))
         return mine == theirs
+
+    @property
+    def shapes(self) -> Tools:
+        return Tools(placed.tool for placed in self.tools.values())
+
+    def tool_states(self, tools: Any) -> dict[str, ToolState]:
+        return {name: ToolState.of(own) for name, (_, own) in zip(self.tools, self.shapes.each(tools), strict=True)}
+
+    @property
+    def friction(self) -> list[float]:
+        """Of the floor, and then of each tool."""
+        return [self.floor_friction, *(tool.friction for tool in self.shapes)]
 
     @property
     def tool_state(self) -> list[float]:
         return [value for placed in self.tools.values() for value in placed.state]
 
-    @property
-    def action_size(self) -> int:
-        return sum(len(placed.tool.action_scale) for placed in self.tools.values())
-
 
 class Scene(World):
-    """One variant of a task."""
+    """One variant of a task, or one draw from its ranges."""
 
     bodies: Annotated[_Bodies, Field(min_length=1)]
     #: The material weighs as much as this many of PlasticineLab's particles, which sets the reward's scale.
     reference_particles: Annotated[_Count, Field(le=limits.PARTICLES)] = 10_000
-    target: Goal
+    n_particles: Annotated[_Count, Field(le=limits.PARTICLES)] = 8192
+    episode_steps: Annotated[_Count, Field(le=limits.EPISODE_STEPS)] = EPISODE_STEPS
+    target: Target | None = None
+    #: An episode succeeds if its progress is above this.
+    success: Annotated[float, Field(gt=0, lt=1)] = 0.8
+    loss: Weights = Weights()
+    grips: dict[str, Grip] = Field(default_factory=dict)
     camera: Annotated[Camera, BeforeValidator(lambda value: check_keys(value, Camera.model_fields))] = Camera()
 
     @property
     def volume(self) -> float:
         return sum(body.volume() for body in self.bodies.values())
 
+    @functools.cached_property
+    def materials(self) -> list[Material]:
+        """Of each body."""
+        own = vars(self.material)
+        return [
+            _within(f"bodies.{name}.material", Material, own | body.material) if body.material else self.material
+            for name, body in self.bodies.items()
+        ]
+
+    def _materials(self) -> list[Material]:
+        return self.materials
+
+    @functools.cached_property
+    def goal_bodies(self) -> dict[str, Body]:
+        """The goal's shapes, if the target gives it by shapes."""
+        if not (self.target and self.target.changes):
+            return self.target.bodies if self.target else {}
+        changes, bodies = _known("target.changes", self.target.changes, self.bodies), dict(self.bodies)
+        for name, changed in changes.items():
+            key, kind = f"target.changes.{name}", type(bodies[name])
+            fields = _known(key, changed, set(kind.model_fields) - {"file", "share", "material"})
+            bodies[name] = _within(key, kind, bodies[name].model_dump() | fields)
+        return bodies
+
     @model_validator(mode="after")
     def _consistent(self) -> "Scene":
-        for index, stroke in enumerate(self.target.actions):
-            if len(stroke.action) != self.action_size:
-                raise ValueError(
-                    f"target.actions.{index}.action has {len(stroke.action)} values; the tools take {self.action_size}"
-                )
-        for key, group in (("bodies", self.bodies), ("target.bodies", self.target.bodies)):
+        for index, stroke in enumerate(self.target.actions if self.target else ()):
+            if len(stroke.action) != (size := self.shapes.action_size):
+                raise ValueError(f"target.actions.{index}.action has {len(stroke.action)} values; the tools take {size}")
+        for key, group in (("bodies", self.bodies), ("target.bodies", self.goal_bodies)):
             if len({body.share is None for body in group.values()}) > 1:
                 raise ValueError(f"{key}: only some have a share; give one to all of them, or to none")
+        _known("grips", self.grips, self.tools)
+        if bool(self.grips) != bool(self.loss.grip):
+            raise ValueError("grips and loss.grip go together; give both, or neither")
         return self
+
+
+def _known(key: str, given: dict[str, Any], known: Iterable[str]) -> dict[str, Any]:
+    try:
+        return check_keys(given, sorted(known))
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None
+
+
+def _within(key: str, kind: Any, fields: dict[str, Any]) -> Any:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise ValueError(f"{key}: {explain(error)}") from None

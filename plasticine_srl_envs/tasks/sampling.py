@@ -1,0 +1,70 @@
+"""Spreading points evenly, which shows a shape with far fewer of them than chance does."""
+
+import functools
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+
+from ..support.isolation import own_settings
+
+_DIMENSIONS = 6
+
+
+@functools.lru_cache(16)
+@own_settings()
+def _sobol(n: int) -> np.ndarray:
+    return torch.quasirandom.SobolEngine(_DIMENSIONS).draw(n, dtype=torch.float64).numpy()
+
+
+class Even:
+    """Stands in for a NumPy generator while one body is sampled. Each call gives further axes of a Sobol sequence.
+
+    Args:
+        rng: shifts the sequence, so that each sample is another and still uniform. Without it, all are the same.
+    """
+
+    def __init__(self, rng: np.random.Generator | None = None) -> None:
+        self._rng, self._used = rng or np.random.default_rng(0), 0
+        self._shift = self._rng.random(_DIMENSIONS)
+
+    def random(self, size: int | tuple[int, int]) -> np.ndarray:
+        n, width = (size, 1) if isinstance(size, int) else size
+        axes = slice(self._used, self._used + width)
+        self._used += width
+        length = 1 << max(n - 1, 0).bit_length()
+        return ((_sobol(length)[:n, axes] + self._shift[axes]) % 1).reshape(size)
+
+    def uniform(self, low: float, high: float, size: int | tuple[int, int]) -> np.ndarray:
+        return low + (high - low) * self.random(size)
+
+    def normal(self, size: tuple[int, int]) -> np.ndarray:
+        return ndtri(self.random(size).clip(1e-12))
+
+    def permutation(self, n: int) -> np.ndarray:
+        return self._rng.permutation(n)
+
+
+#: Each of 10 bits, moved to every third place.
+_SPACED_BITS = sum((np.arange(1024) >> bit & 1) << 3 * bit for bit in range(10))
+
+
+def spread(points: np.ndarray, count: int, masses: np.ndarray | None = None) -> np.ndarray:
+    """The indices of `count` points of a cloud (n, 3), at equal steps of mass along a curve that fills space."""
+    x, y, z = _SPACED_BITS[(points.T * 1023).astype(int).clip(0, 1023)]
+    order = np.argsort(x << 2 | y << 1 | z)
+    fractions = (np.arange(count) + 0.5) / count
+    if masses is None:
+        return order[(fractions * len(points)).astype(int)]
+    totals = masses[order].cumsum()
+    return order[totals.searchsorted(fractions * totals[-1])]
+
+
+def compact_order(points: np.ndarray, groups: int) -> np.ndarray:
+    """An order that cuts points (n, 3) into compact groups, by halving each along its longest axis in turn."""
+    order = np.arange(len(points))[None]
+    while len(order) < groups:
+        own = points[order]
+        along = own[np.arange(len(order)), :, np.ptp(own, axis=1).round(2).argmax(1)]
+        order = np.take_along_axis(order, along.argsort(1, kind="stable"), 1).reshape(2 * len(order), -1)
+    return order.ravel()
