@@ -15,51 +15,59 @@ from .devices import CPU
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
+#: Where torch 2.9 and later keep the precision of float32 products. Each that is "none" follows one before it.
+_BACKENDS = (("generic", "all"), ("cuda", "all"), ("mkldnn", "all"))
+_PRODUCTS = (("cuda", "matmul"), ("mkldnn", "matmul"), ("mkldnn", "conv"))
+_precision_of: Any = getattr(torch._C, "_get_fp32_precision_getter", None)
+_set_precision_of: Any = getattr(torch._C, "_set_fp32_precision_setter", None)
+
+
 class _UsualNumbers:
     """Float32 by default, and multiplied in full. Those two settings belong to the whole process, so the first
     thread that enters changes them, and the last that leaves puts them back."""
 
     def __init__(self) -> None:
-        self._lock, self._inside, self._theirs = threading.Lock(), 0, _USUAL
+        self._lock, self._inside, self._undo = threading.Lock(), 0, contextlib.ExitStack()
 
     def is_needed(self) -> bool:
-        return self._inside > 0 or _numbers() != _USUAL
+        with self._lock:  # Or another thread's change could pass for the caller's own settings.
+            if self._inside or torch.get_default_dtype() != torch.float32:
+                return True
+            if not _precision_of:
+                return torch.get_float32_matmul_precision() != "highest"
+            for backend, product in _PRODUCTS:  # noqa: SIM110  # A generator would take as long as all the rest.
+                if _precision_of(backend, product) not in ("none", "ieee"):
+                    return True
+            return False
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._inside:
-                self._theirs = _numbers()
-                _set_numbers(*_USUAL)
+                self._undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+                torch.set_default_dtype(torch.float32)
+                for place in (*_BACKENDS, *_PRODUCTS) if _precision_of else ():
+                    self._undo.callback(_set_precision_of, *place, _precision_of(*place))
+                    _set_precision_of(*place, "none")
+                # Only now: torch has no answer to this while a backend has a precision of its own.
+                if (precision := torch.get_float32_matmul_precision()) != "highest":
+                    self._undo.callback(torch.set_float32_matmul_precision, precision)
+                    torch.set_float32_matmul_precision("highest")
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._inside -= 1
             if not self._inside:
-                _set_numbers(*self._theirs)
+                self._undo.close()
 
 
-def _numbers() -> tuple[torch.dtype, str]:
-    try:
-        return torch.get_default_dtype(), torch.get_float32_matmul_precision()
-    except RuntimeError:  # Torch has no one answer if the precision was set for each backend.
-        return torch.get_default_dtype(), "highest"
-
-
-def _set_numbers(dtype: torch.dtype, precision: str) -> None:
-    torch.set_default_dtype(dtype)
-    if precision != _numbers()[1]:
-        torch.set_float32_matmul_precision(precision)
-
-
-_USUAL = (torch.float32, "highest")
 _usual_numbers = _UsualNumbers()
 
 
 class own_settings:
     """A context, or a decorator, with no autocast and with torch's usual default device and type.
 
-    Under the usual settings it costs about a microsecond.
+    Under the usual settings it costs a few microseconds.
 
     Args:
         grad: whether autograd records. If given, inference mode is off too, so that what is made can be kept
