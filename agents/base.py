@@ -11,6 +11,7 @@ from torch import nn
 
 from plasticine_srl_envs.storage import tensors
 from plasticine_srl_envs.support import limits
+from plasticine_srl_envs.wrappers.base import FINGERPRINT_VERSION
 
 from .chain import unwrap
 
@@ -85,7 +86,8 @@ class Agent:
             "id": spec.id,
             "kwargs": {k: v for k, v in spec.kwargs.items() if isinstance(v, str | int | float)},
         }
-        return {"agent": self.kind, "settings": self.settings, "env": env, "observation": self.chains[0].fingerprint()}
+        seen = {"observation": self.chains[0].fingerprint(FINGERPRINT_VERSION), "fingerprint": FINGERPRINT_VERSION}
+        return {"agent": self.kind, "settings": self.settings, "env": env} | seen
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As safetensors, with a fingerprint of the task and the wrappers."""
@@ -96,7 +98,8 @@ class Agent:
         saved = tensors.load(path, "policy")
         if saved["agent"] != cls.kind:
             raise ValueError(f"{path} holds a policy of {saved['agent']}, not of {cls.kind}.")
-        if env is not None and (found := unwrap(env)[0].fingerprint()) != saved["observation"]:
+        version = saved.get("fingerprint", 1)
+        if env is not None and (found := unwrap(env)[0].fingerprint(version)) != saved["observation"]:
             raise ValueError(f"{path} was trained on {saved['observation']}, but this env is {found}.")
         return saved
 

@@ -53,8 +53,8 @@ class Chain:
             observation = wrapper.transform(observation)
         return observation
 
-    def fingerprint(self) -> str:
-        return " > ".join([self.task.file.identity, *(wrapper.fingerprint() for wrapper in self.wrappers)])
+    def fingerprint(self, version: int) -> str:
+        return " > ".join([self.task.file.identity, *(wrapper.fingerprint(version) for wrapper in self.wrappers)])
 
 
 def unwrap(env: Any, outer: tuple[TorchObservation, ...] = (), limit: int | None = None) -> list[Chain]:

@@ -2,7 +2,7 @@
 
 from .base import TorchObservation, VectorObservation
 from .camera import CameraObservation
-from .latent import DownsampleObservation, LatentObservation
+from .latent import BlindObservation, CentroidObservation, DownsampleObservation, LatentObservation
 from .learned import (
     AutoEncoderObservation,
     CFMObservation,
@@ -15,8 +15,10 @@ from .learned import (
 
 __all__ = [
     "AutoEncoderObservation",
+    "BlindObservation",
     "CFMObservation",
     "CameraObservation",
+    "CentroidObservation",
     "DiffSRLObservation",
     "DownsampleObservation",
     "E2CObservation",

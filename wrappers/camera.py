@@ -5,12 +5,11 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch
 from gymnasium import spaces
 
 from plasticine_srl_envs.envs.episodes import camera_for
 from plasticine_srl_envs.rendering.camera import Camera
-from plasticine_srl_envs.rendering.sensors import Sensor, views
+from plasticine_srl_envs.sensors import CameraPoints, views
 from plasticine_srl_envs.storage.files import digest
 from plasticine_srl_envs.support import limits
 
@@ -22,6 +21,7 @@ class CameraObservation(TorchObservation):
 
     It goes under any latent wrapper, and gradients pass through it. Seen points are repeated if
     there are too few. If no camera sees any, every point is where the first one looks.
+    The observation's other keys stay as they are. `reset(seed=...)` seeds all that is drawn.
 
     Example:
         >>> env = CameraObservation(gym.make("PlasticineRope-v0"), cameras=[{"azimuth": 0}, {"azimuth": 180}])
@@ -30,7 +30,10 @@ class CameraObservation(TorchObservation):
 
     Args:
         cameras: how many, spread evenly around the scene; or each as a `Camera` or as changes to the task's own.
-        noise: the standard deviation of Gaussian noise on each coordinate. `reset(seed=...)` seeds it.
+        noise: the standard deviation of Gaussian noise on each coordinate.
+        outliers: the fraction of the points that lie anywhere in the world instead.
+        redraw: choose and order the seen points afresh each frame. By default that is done if the env gives a
+            goal or there are outliers. Otherwise the order is fixed, as policies saved on such envs expect.
     """
 
     def __init__(
@@ -39,6 +42,8 @@ class CameraObservation(TorchObservation):
         cameras: int | Sequence[Camera | Mapping[str, Any]] = 1,
         n_points: int = 1024,
         noise: float = 0.0,
+        outliers: float = 0.0,
+        redraw: bool | None = None,
     ) -> None:
         super().__init__(env)
         own = self.task.scene.camera
@@ -47,23 +52,35 @@ class CameraObservation(TorchObservation):
             placed = tuple(camera_for(views(own, 1)[0], camera) for camera in cameras)
         else:
             placed = views(own, cameras)
-        n_points = limits.count("n_points", n_points, limits.PARTICLES)
-        self.sensor = Sensor(kind="camera", cameras=placed, n_points=n_points, volume=self.task.scene.volume)
-        self.noise, self._rng = limits.number("noise", noise, positive=False), np.random.default_rng()
-        self.observation_space = spaces.Dict(points=SeenPoints(0, 1, (n_points, 3), np.float32), tools=self.tools_space)
+        if limits.number("outliers", outliers, positive=False) > 1:
+            raise ValueError(f"outliers must be a fraction from 0 to 1, not {outliers!r}.")
+        self.sensor = CameraPoints(
+            cameras=placed,
+            volume=self.task.scene.volume,
+            n_points=limits.count("n_points", n_points, limits.PARTICLES),
+            noise=limits.number("noise", noise, positive=False),
+            outliers=float(outliers),
+            redraw=bool("goal" in self.input_spaces or outliers) if redraw is None else redraw,
+        )
+        seen = SeenPoints(0, 1, (self.sensor.n_points, 3), np.float32)
+        seen.sensor = self.sensor
+        self.observation_space = spaces.Dict(self.input_spaces | {"points": seen})
 
     def seed_noise(self, seed: int) -> None:
-        self._rng = np.random.default_rng(seed)
+        self.sensor.seed(seed)
 
     def transform(self, observation: Batch) -> Batch:
         points = self.sensor.observe(observation["points"], self.task.simulator.tools, observation["tools"])
-        if self.noise:
-            points = (points + torch.from_numpy(self._rng.normal(0, self.noise, points.shape)).to(points)).clamp(0, 1)
-        return {"points": points, "tools": observation["tools"]}
+        return {**observation, "points": points}
 
-    def fingerprint(self) -> str:
+    def _identity(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return super()._identity(arguments) | self.sensor.model_dump(exclude={"volume"})
+
+    def _fingerprint_1(self) -> str:
         return f"Camera({digest(self.sensor.model_dump_json(include={'cameras', 'n_points'}).encode())})"
 
 
 class SeenPoints(spaces.Box):
     """The space of a camera's cloud, whose points do not keep their identity from frame to frame."""
+
+    sensor: CameraPoints

@@ -6,22 +6,24 @@ from typing import Any, ClassVar
 import gymnasium as gym
 from torch import Tensor
 
-from plasticine_srl_envs.rendering.sensors import subset
 from plasticine_srl_envs.representation import shipped
-from plasticine_srl_envs.representation.encoder import Encoder, Network
+from plasticine_srl_envs.representation.encoder import Encoder
 from plasticine_srl_envs.representation.networks import PointEncoder
+from plasticine_srl_envs.representation.registry import Network
+from plasticine_srl_envs.sensors import AllPoints, Sensor, TrackedPoints
 from plasticine_srl_envs.storage.tensors import weights_digest
 from plasticine_srl_envs.support import limits
 
 from .base import Batch
 from .camera import SeenPoints
-from .latent import LatentObservation
+from .latent import LatentObservation, at_least
 
 
 class LearnedObservation(LatentObservation):
     """The standardised latent of a trained encoder, whichever method trained it.
 
-    An encoder that was trained on a partial view (camera, depth or tracked points) is given that view.
+    An encoder that was trained on a partial view (camera, depth or tracked points) is given that view,
+    and the same view of the goal, which no tool hides.
 
     Args:
         checkpoint: an `encoder.safetensors` from `plasticine train`, or the folder that holds it.
@@ -64,46 +66,63 @@ class LearnedObservation(LatentObservation):
         self.encoder.check_task(task.identity, any_task)
         if isinstance(self.encoder.network, PointEncoder):
             self.encoder.network.use_bfloat16 = bfloat16
-        self.n_points, self.subset_seed, self._sensor = n_points, seed, description.sensor
-        self._check_view()
+        self.n_points, self.subset_seed = n_points, seed
+        self._sensor, self._goal_sensor = self._sensors()
+        self._subset = None if n_points is None else self._tracked(n_points, seed)
 
-    def _check_view(self) -> None:
-        description, sensor, available = self.encoder.description, self._sensor, self.points_space.shape[0]
-        if sensor and isinstance(self.points_space, SeenPoints):
-            if sensor.kind != "camera":
+    def _sensors(self) -> tuple[Sensor, Sensor]:
+        """What turns the env's points, and its goal, into what the encoder was trained on."""
+        sensor, n_particles = self.encoder.sensor, self.encoder.description.n_particles
+        if isinstance(self.points_space, SeenPoints) and not isinstance(sensor, AllPoints):
+            if not sensor.unordered:
                 raise ValueError(
                     f"An encoder of '{sensor.kind}' observations needs every particle, not a camera's cloud."
                 )
-            self._sensor = None  # The user's camera takes the place of the one it was trained with.
-        elif sensor and sensor.kind == "camera":
-            available = sensor.n_points
-        elif sensor and self.n_points is not None:
-            raise ValueError(f"n_points does not apply to an encoder of '{sensor.kind}' observations.")
-        elif sensor and sensor.kind == "tracked" and available != description.n_particles:
-            raise ValueError(
-                f"The encoder tracks particles by index, so it needs n_particles={description.n_particles}."
-            )
-        if self.n_points is not None:
-            limits.count("n_points", self.n_points, available)
+            return AllPoints(), self.points_space.sensor.exact()  # The user's cameras take the place of its own.
+        if isinstance(sensor, TrackedPoints) and self.points_space.shape[0] != n_particles:
+            raise ValueError(f"The encoder tracks particles by index, so it needs n_particles={n_particles}.")
+        return sensor, sensor
 
-    def _finish(self, arguments: dict[str, Any]) -> None:
-        if arguments.get("checkpoint") is not None:  # So that the spec still works from another folder.
-            arguments["checkpoint"] = str(self.checkpoint)
-        super()._finish(arguments)
+    def _tracked(self, n_points: int, seed: int) -> TrackedPoints:
+        if not self._sensor.unordered:
+            raise ValueError(f"n_points does not apply to an encoder of '{self._sensor.kind}' observations.")
+        n_points = limits.count("n_points", n_points, self._sensor.shape(self.points_space.shape[0])[0])
+        return TrackedPoints(n_points=n_points, subset_seed=limits.count("seed", seed, least=0))
 
-    def _latent_size(self) -> int:
-        return super()._latent_size() if self._sensor is None else self.encoder.description.latent_size
+    def _finish(self, given: dict[str, Any], arguments: dict[str, Any]) -> None:
+        if given.get("checkpoint") is not None:  # So that the spec still works from another folder.
+            given["checkpoint"] = str(self.checkpoint)
+        super()._finish(given, arguments)
+
+    def _width(self, part: str, probe: Batch) -> int:
+        """A camera's kernel would start the simulator's runtime, which building a wrapper must not."""
+        sensor = self._sensor if part == "latent" else self._goal_sensor
+        return super()._width(part, probe) if isinstance(sensor, AllPoints) else self.encoder.description.latent_size
 
     def encode(self, points: Tensor) -> Tensor:
-        return self.encoder(points if self.n_points is None else subset(points, self.n_points, self.subset_seed))
+        return self.encoder(self._subset.observe(points) if self._subset else points)
 
     def latent(self, observation: Batch) -> Tensor:
-        points = observation["points"]
-        if self._sensor:
-            points = self._sensor.observe(points, self.task.simulator.tools, observation["tools"])
-        return self.encode(points)
+        return self.encode(self._sensor.observe(observation["points"], self.task.simulator.tools, observation["tools"]))
 
-    def fingerprint(self) -> str:
+    def goal_latent(self, goal: Tensor) -> Tensor:
+        seen = self._goal_sensor.observe(goal)
+        return self.encode(at_least(self._subset.n_points, seen) if self._subset else seen)
+
+    def _identity(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The encoder counts by what it is, and not by where it lies, how it is loaded or how it rounds."""
+        own = {k: v for k, v in arguments.items() if k not in ("checkpoint", "any_task", "network", "bfloat16")}
+        description = self.encoder.description
+        facts: list[Any] = [description.center, description.scale, self.encoder.sensor.record()]
+        facts.append(description.construction.arguments if description.construction else None)
+        seen = {"n_points": self.n_points, "seed": self.subset_seed}
+        return seen | super()._identity(own) | {"encoder": facts}
+
+    def _name(self) -> str:
+        """Each method's own wrapper gives just what this one does."""
+        return self.encoder.description.method if type(self).__module__ == __name__ else super()._name()
+
+    def _fingerprint_1(self) -> str:
         seen = "" if self.n_points is None else f", {self.n_points} points, seed {self.subset_seed}"
         return f"{self.encoder.description.method}({weights_digest(self.encoder)}{seen})"
 

@@ -2,7 +2,7 @@
 
 from .building import Training
 from .encoder import Encoder
-from .methods import Context, Method
+from .methods import Context, Method, MethodSettings
 from .trainer import train
 
-__all__ = ["Context", "Encoder", "Method", "Training", "train"]
+__all__ = ["Context", "Encoder", "Method", "MethodSettings", "Training", "train"]

@@ -1,5 +1,6 @@
 """A run's settings, and the encoder and method that they make for a dataset."""
 
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -7,15 +8,21 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from .. import sensors
 from ..physics.simulator import Simulator
 from ..rendering.camera import Camera
-from ..rendering.sensors import Sensor, views
 from ..storage.datasets import Dataset
 from ..support import devices, imports, limits
+from ..support.isolation import own_settings, seeded
 from ..tasks.scene import World
-from . import methods
-from .encoder import Description, Encoder, Network, build_network, decoder_weights, standard_network
-from .methods import Context, Method
+from . import methods, registry
+from .encoder import Description, Encoder, decoder_weights, encoder_weights
+from .methods import Context, Method, MethodSettings
+from .methods.diffsrl import DiffSRLSettings
+from .registry import Network
+
+#: The settings of DiffSRL that `Training` also takes, since they are flags of the command.
+FLAGS = tuple(field.name for field in dataclasses.fields(DiffSRLSettings))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,13 +37,13 @@ class Training:
     """Adam's peak rate, which then falls along a cosine. Default: the method's own."""
     init: Path | None = None
     """A checkpoint to start from. DiffSRL trains an autoencoder first if none is given."""
-    pretraining_epochs: int | None = None
+    pretraining_epochs: int | None = DiffSRLSettings.pretraining_epochs
     """For that autoencoder."""
-    horizon: int = 7
+    horizon: int = DiffSRLSettings.horizon
     """Steps that DiffSRL simulates."""
-    non_penetration: bool = True
+    non_penetration: bool = DiffSRLSettings.non_penetration
     """The first stage of DiffSRL's regulator."""
-    matching: bool = True
+    matching: bool = DiffSRLSettings.matching
     """The second stage of DiffSRL's regulator."""
     observation: Literal["cloud", "camera", "depth", "tracked"] = "cloud"
     """What the encoder sees: every particle, those that cameras see, depth images, or tracked particles."""
@@ -51,22 +58,41 @@ class Training:
     """cpu, cuda, cuda:N, or auto for a GPU where there is one."""
 
 
-def build_method(dataset: Dataset, kind: type[Method], settings: Training, network: Network | None = None) -> Method:
+def _method_settings(kind: type[Method], settings: Training, given: MethodSettings | None) -> MethodSettings:
+    """Those given, or else the method's defaults, with each flag that was set and that the method has."""
+    if given is not None and type(given) is not kind.Settings:
+        raise ValueError(f"{kind.__name__} takes method_settings={kind.__name__}.Settings(...), not {given!r}.")
+    own = given or kind.Settings()
+    flags = {name: value for name in FLAGS if (value := getattr(settings, name)) != getattr(Training, name)}
+    flags = {name: value for name, value in flags.items() if hasattr(own, name)}
+    if given and (clashes := [name for name, value in flags.items() if value != getattr(given, name)]):
+        raise ValueError(f"{clashes[0]} is set in Training and differs in method_settings; set it in one place.")
+    return dataclasses.replace(own, **flags)
+
+
+def build_method(
+    dataset: Dataset,
+    kind: type[Method],
+    settings: Training,
+    network: Network | None = None,
+    method_settings: MethodSettings | None = None,
+) -> Method:
     """With new weights, or those of `settings.init`."""
     name = kind.__name__.lower() if kind in methods.METHODS.values() else imports.path_of(kind)
-    with torch.random.fork_rng([]):
-        torch.manual_seed(limits.count("seed", settings.seed, 2**32 - 1, least=0))
+    own, device = _method_settings(kind, settings, method_settings), devices.resolve(settings.device)
+    # Weights are drawn on the CPU, so that they are the same for every device.
+    with own_settings(grad=True), seeded(limits.count("seed", settings.seed, 2**32 - 1, least=0), device):
         if settings.init:
             encoder = Encoder.load(settings.init, network).requires_grad_()
             encoder.check_task(dataset.task, settings.any_task)
             encoder.description = encoder.description.model_copy(update={"method": name, "task": dataset.task})
-            if settings.observation not in ("cloud", encoder.description.sensor and encoder.description.sensor.kind):
+            if settings.observation not in ("cloud", encoder.sensor.kind):
                 raise ValueError(f"{settings.init} was not trained on the observation '{settings.observation}'.")
         else:
             encoder = _new_encoder(dataset, name, settings, network)
-        method = kind(context_for(dataset, encoder, settings)).to(encoder.mean)
-    if settings.init:
-        start_from(method, settings.init)
+        method = kind(context_for(dataset, encoder, settings, own)).to(encoder.mean)
+        if settings.init:
+            start_from(method, settings.init)
     return method
 
 
@@ -78,18 +104,13 @@ def _simulator(dataset: Dataset, like: Tensor) -> Simulator:
     return World(**dataset.description["world"]).simulator(dataset.description["softness"], like.dtype, like.device)
 
 
-def context_for(dataset: Dataset, encoder: Encoder, settings: Training) -> Context:
+def context_for(dataset: Dataset, encoder: Encoder, settings: Training, own: MethodSettings | None = None) -> Context:
     like, first = _like(settings), dataset.windows("train")[0]
     template = dataset.read([first], 0, like, [-first.step]).points[0, 0]
-    horizon = limits.count("horizon", settings.horizon)
-    return Context(
-        encoder.to(like), _simulator(dataset, like), template, horizon, settings.non_penetration, settings.matching
-    )
+    return Context(encoder.to(like), _simulator(dataset, like), template, own)
 
 
-def describe(
-    dataset: Dataset, method: str, network: str, latent_size: int, sensor: Sensor | None = None
-) -> Description:
+def describe(dataset: Dataset, method: str, network: str, latent_size: int) -> Description:
     """With the centre and scale of the dataset's clouds."""
     windows = dataset.windows("train")
     points = dataset.read(windows[:: -(-len(windows) // 64)], 0, torch.zeros((), dtype=torch.float64)).points
@@ -102,31 +123,31 @@ def describe(
         n_particles=dataset.n_particles,
         center=tuple(center.tolist()),
         scale=float((points - center).square().mean().sqrt()),
-        sensor=sensor,
     )
 
 
 def _new_encoder(dataset: Dataset, method: str, settings: Training, network: Network | None) -> Encoder:
-    sample, sensor = dataset.read(dataset.windows("train")[:1] * 2, 0, _like(settings)), None
-    observed = sample.points[:, 0]
-    if settings.observation != "cloud":
-        facts, n_points = dataset.description, limits.count("n_points", settings.n_points, limits.PARTICLES)
-        cameras = views(Camera(**facts["camera"]), settings.cameras)
-        sensor = Sensor(kind=settings.observation, cameras=cameras, n_points=n_points, volume=facts["volume"])
-        observed = sensor.observe(observed, _simulator(dataset, observed).tools, sample.tools[:, 0])
-    name, module = standard_network(sensor)
-    if network is not None:
-        module = build_network(network)
-        name = imports.path_of(type(module))
+    facts, sample = dataset.description, dataset.read(dataset.windows("train")[:1] * 2, 0, _like(settings))
+    sensor = sensors.build(
+        {
+            "kind": settings.observation,
+            "cameras": sensors.views(Camera(**facts["camera"]), settings.cameras),
+            "n_points": limits.count("n_points", settings.n_points, limits.PARTICLES),
+            "volume": facts["volume"],
+        }
+    )
+    observed = sensor.observe(sample.points[:, 0], _simulator(dataset, sample.points).tools, sample.tools[:, 0])
+    module, name, construction = registry.create(network, sensor, dataset.n_particles, settings.seed)
     with torch.no_grad():
         latents = module.to(observed).eval()(observed)
     if not (isinstance(latents, Tensor) and latents.ndim == 2 and len(latents) == len(observed)):
         raise ValueError(f"{name} must map a batch of shape {tuple(observed.shape)} to ({len(observed)}, latent).")
-    return Encoder(describe(dataset, method, name, latents.shape[1], sensor), module)
+    description = describe(dataset, method, name, latents.shape[1])
+    return Encoder(description.model_copy(update={"sensor": sensor.record(), "construction": construction}), module)
 
 
 def start_from(method: Method, checkpoint: Path) -> None:
-    method.encoder.load_state_dict(Encoder.load(checkpoint, method.encoder.network).state_dict())
+    method.encoder.load_state_dict(encoder_weights(checkpoint))
     weights = decoder_weights(checkpoint)
     if method.decoder and weights and weights["coarse.bias"].shape == method.decoder.coarse.bias.shape:
         method.decoder.load_state_dict(weights)

@@ -1,6 +1,5 @@
 """An encoder with all that it needs to stand alone, and its checkpoint."""
 
-import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,25 +9,24 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
+from .. import sensors
 from ..pointcloud.arrays import as_tensor
-from ..rendering.sensors import Sensor
 from ..storage import tensors
-from ..support import imports
-from .networks import LATENT_SIZE, ImageEncoder, PointEncoder, tracked_encoder
+from ..support.isolation import own_settings
+from . import registry
+from .registry import Construction, Network
 from .regression import standardization
-
-#: The user's network: a module, which is copied; or a class or its import path, built with no arguments.
-Network = nn.Module | type[nn.Module] | str
 
 
 class Description(BaseModel):
     """What a checkpoint says about its encoder.
 
     Attributes:
-        network: "pcn", "cnn", "mlp", or the import path of the user's class.
+        network: a registered name, or the import path of the user's class.
         n_particles: in the clouds that it was trained on.
         center, scale: coordinates are centred and then divided by `scale`, since material fills little of the cube.
-        sensor: the partial view that it takes, or None for the whole cloud.
+        sensor: the record of the partial view that it takes, or None for the whole cloud.
+        construction: the network's arguments. Files of the first release have none.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -40,21 +38,8 @@ class Description(BaseModel):
     n_particles: int
     center: tuple[float, float, float]
     scale: float
-    sensor: Sensor | None = None
-
-
-def build_network(network: Network) -> nn.Module:
-    if isinstance(network, str):
-        network = imports.import_class(network, nn.Module)
-    return copy.deepcopy(network) if isinstance(network, nn.Module) else network()
-
-
-def standard_network(sensor: Sensor | None, latent_size: int = LATENT_SIZE) -> tuple[str, nn.Module]:
-    if sensor is None or sensor.kind == "camera":
-        return "pcn", PointEncoder(latent_size)
-    if sensor.kind == "tracked":
-        return "mlp", tracked_encoder(sensor.n_points, latent_size)
-    return "cnn", ImageEncoder(len(sensor.cameras), sensor.cameras[0].height, sensor.cameras[0].width, latent_size)
+    sensor: dict[str, Any] | None = None
+    construction: Construction | None = None
 
 
 class Encoder(nn.Module):
@@ -70,9 +55,11 @@ class Encoder(nn.Module):
     mean: Tensor
     deviation: Tensor
 
+    @own_settings(grad=True)
     def __init__(self, description: Description, network: nn.Module) -> None:
         super().__init__()
         self.description, self.network = description, network
+        self.sensor = sensors.build(description.sensor)
         self.register_buffer("center", torch.tensor(description.center), persistent=False)
         self.register_buffer("mean", torch.zeros(description.latent_size))
         self.register_buffer("deviation", torch.ones(description.latent_size))
@@ -84,12 +71,10 @@ class Encoder(nn.Module):
         return points * self.description.scale + self.center
 
     def features(self, observed: Tensor) -> Tensor:
-        """The network's own output (batch, latent), from clouds (batch, n, 3) or depth images."""
-        sensor = self.description.sensor
-        if sensor is None or sensor.kind != "depth":
-            return self.network(self.normalize(observed))
-        middle = observed.new_tensor([camera.distance for camera in sensor.cameras])[:, None, None]
-        return self.network((observed > 0) * (2 + (middle - observed) / (2 * self.description.scale)))
+        """The network's own output (batch, latent), from clouds (batch, n, 3) or depth images of our world."""
+        center = self.center
+        with own_settings(device=center.device):
+            return self.network(self.sensor.normalize(observed.to(center), center, self.description.scale))
 
     def forward(self, observed: Tensor) -> Tensor:
         return (self.features(observed) - self.mean) / self.unit
@@ -102,18 +87,16 @@ class Encoder(nn.Module):
 
     def encode(self, observed: Any) -> Any:
         """One observation or a batch, such as any (n, 3) array in the task's coordinates. Returns a NumPy array."""
-        observed, sensor = as_tensor("The observation", observed).to(self.mean), self.description.sensor
-        shape: tuple[int, ...] = (observed.shape[-2] or 1 if observed.ndim > 1 else 1, 3)
-        if sensor and sensor.kind == "tracked":
-            shape = (sensor.n_points, 3)
-        elif sensor and sensor.kind == "depth":
-            shape = (len(sensor.cameras), sensor.cameras[0].height, sensor.cameras[0].width)
-        if shape not in (observed.shape, observed.shape[1:]):
-            wanted = shape if sensor and sensor.kind != "camera" else "(n, 3)"
-            raise ValueError(f"The encoder takes shape {wanted} or a batch of them, not {tuple(observed.shape)}.")
-        with torch.no_grad():
+        with own_settings(grad=False, device=self.mean.device):
+            observed = as_tensor("The observation", observed)
+            shape = self.sensor.shape(self.description.n_particles)
+            if self.sensor.unordered:
+                shape = (observed.shape[-2] or 1 if observed.ndim > 1 else 1, 3)
+            if shape not in (observed.shape, observed.shape[1:]):
+                wanted = "(n, 3)" if self.sensor.unordered else shape
+                raise ValueError(f"The encoder takes shape {wanted} or a batch of them, not {tuple(observed.shape)}.")
             latents = self(observed.reshape(-1, *shape))
-        return latents.view(*observed.shape[: -len(shape)], -1).cpu().numpy()
+            return latents.view(*observed.shape[: -len(shape)], -1).cpu().numpy()
 
     def calibrate(self, features: Tensor) -> None:
         """Set the standardisation from a sample of `features`."""
@@ -124,7 +107,9 @@ class Encoder(nn.Module):
     def save(self, path: str | os.PathLike[str], decoder: nn.Module | None = None, half: bool = False) -> None:
         """With `half`, the weights are stored in float16. The standardisation never is."""
         halved = {name: weight.half() for name, weight in self.named_parameters() if half}
-        content = {"description": self.description.model_dump(), "encoder": self.state_dict() | halved}
+        # Runs know their encoder by a digest of its file, so an older one is written again just as it was.
+        description = self.description.model_dump(exclude=None if self.description.construction else {"construction"})
+        content = {"description": description, "encoder": self.state_dict() | halved}
         tensors.save(path, "encoder", content | ({"decoder": decoder.state_dict()} if decoder else {}))
 
     @staticmethod
@@ -134,6 +119,7 @@ class Encoder(nn.Module):
         return path / "encoder.safetensors" if path.is_dir() else path
 
     @classmethod
+    @own_settings(grad=True)
     def load(cls, path: str | os.PathLike[str], network: Network | None = None) -> "Encoder":
         """Frozen, on the CPU.
 
@@ -142,16 +128,13 @@ class Encoder(nn.Module):
         """
         content = tensors.load(cls.locate(path), "encoder", skip=("decoder",))
         description = Description(**content["description"])
-        with torch.random.fork_rng([]):  # Loading leaves the user's random numbers as they were.
-            name, module = standard_network(description.sensor, description.latent_size)
-            if description.network != name:
-                network = network or imports.already_imported(description.network, nn.Module)
-                if network is None:
-                    raise ValueError(
-                        f"{path} holds weights for the class {description.network}, and a file may not import code. "
-                        f"If you trust it, pass network='{description.network}' (--network on the command line)."
-                    )
-                module = build_network(network)
+        try:
+            sensor = sensors.build(description.sensor)
+            module = registry.restore(
+                description.network, description.construction, network, sensor, description.latent_size
+            )
+        except ValueError as error:
+            raise ValueError(f"{path} cannot be loaded: {error}") from error
         encoder = cls(description, module)
         try:
             encoder.load_state_dict(content["encoder"])
@@ -169,5 +152,10 @@ class Encoder(nn.Module):
             )
 
 
+def encoder_weights(path: str | os.PathLike[str]) -> Mapping[str, Tensor]:
+    return tensors.load(Encoder.locate(path), "encoder", skip=("decoder",))["encoder"]
+
+
+@own_settings(grad=True)
 def decoder_weights(path: str | os.PathLike[str]) -> Mapping[str, Tensor] | None:
     return tensors.load(Encoder.locate(path), "encoder", skip=("encoder",)).get("decoder")

@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch.nn import functional
 
+from ..support.isolation import own_settings
 from .arithmetic import linear, working_type
 from .pointwise import Layer, patches, pool
 from .regression import ROWS, regress, standardization
@@ -39,17 +41,21 @@ class PointEncoder(nn.Module):
 
     def __init__(self, latent_size: int = LATENT_SIZE, bfloat16: bool = True) -> None:
         super().__init__()
-        self.use_bfloat16 = bfloat16
+        self.latent_size, self.use_bfloat16 = latent_size, bfloat16
         self.lift, self.local = nn.Linear(3, 128), nn.Linear(128, 256)
         self.mix, self.out = nn.Linear(512, 512), nn.Linear(512, latent_size)
 
     def forward(self, points: Tensor) -> Tensor:
-        track = torch.is_grad_enabled() and any(t.requires_grad for t in (points, *self.parameters()))
-        with torch.no_grad():
-            latent, first, second = self._scan(points, track)
-        if not track:
-            return latent
-        return _LastLayer.apply(latent, *self._on_winners(points, first, second), self.out.weight, self.out.bias)
+        inputs = (points, *self.parameters())
+        if any(forward_ad.unpack_dual(each).tangent is not None for each in inputs):  # The scan would lose it.
+            raise NotImplementedError("The PCN encoder has no forward-mode derivative; use reverse mode.")
+        track = torch.is_grad_enabled() and any(each.requires_grad for each in inputs)
+        with own_settings(device=points.device):
+            with torch.no_grad():
+                latent, first, second = self._scan(points, track)
+            if not track:
+                return latent
+            return _LastLayer.apply(latent, *self._on_winners(points, first, second), self.out.weight, self.out.bias)
 
     def _scan(self, clouds: Tensor, track: bool) -> tuple[Tensor, Tensor, Tensor]:
         """The latents and, if tracked, each pool's winners. A cloud at a time, so that a batch changes no bit."""
@@ -95,6 +101,7 @@ class _LastLayer(torch.autograd.Function):
     """Gives latents that are known already the gradient of `(inputs[rows] * weight).sum(-1) + bias`.
 
     Both of its products are sparse, and as bags of embeddings they need no tensor of (batch, latent, 512).
+    They are torch's own operations on the saved inputs, so a second derivative is right too.
     """
 
     @staticmethod
@@ -187,6 +194,8 @@ class ImageEncoder(nn.Module):
         return self.out(self.features(images).flatten(1))
 
 
-def tracked_encoder(n_points: int, latent_size: int = LATENT_SIZE) -> nn.Module:
+class TrackedEncoder(nn.Sequential):
     """Points in a fixed order (batch, n_points, 3) -> (batch, 1024)."""
-    return nn.Sequential(nn.Flatten(), *mlp(3 * n_points, 512, 512, latent_size))
+
+    def __init__(self, n_points: int, latent_size: int = LATENT_SIZE) -> None:
+        super().__init__(nn.Flatten(), *mlp(3 * n_points, 512, 512, latent_size))

@@ -8,6 +8,7 @@ each meeting of the surfaces around it.
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from torch import Tensor
 from ..physics.constants import HIGHEST, LOWEST
 from ..physics.on_tensors import piece_distances
 from ..physics.tools import Tool
+from ..support.isolation import own_settings
 
 #: Freed points end this far from a tool, so that they are still free in float32.
 _CLEARANCE = 1e-5
@@ -31,9 +33,27 @@ def free(points: Tensor, tools: Sequence[Tool], state: Tensor) -> Tensor:
     if not caught.any():
         return boxed
     start = points[caught].double()
-    end, jacobian = _nearest_free(start.detach(), tools, state.detach()[caught.nonzero()[:, 0]])
-    moved = end + (jacobian @ (start - start.detach())[..., None])[..., 0]
+    moved = _Freed.apply(start, state[caught.nonzero()[:, 0]], tools)
     return boxed.index_put((caught,), moved.to(points))
+
+
+class _Freed(torch.autograd.Function):
+    """`_nearest_free`, with its first derivative by the points. Asking for any other raises."""
+
+    @staticmethod
+    def forward(ctx: Any, start: Tensor, state: Tensor, tools: Sequence[Tool]) -> Tensor:
+        # Newton's method uses autograd itself, which inference mode and its tensors do not allow.
+        with own_settings(grad=False, device=start.device):
+            end, ctx.jacobian = _nearest_free(start.detach().clone(), tools, state.detach().clone())
+        return end
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise NotImplementedError("Freeing points from the tools has no second derivative.")
+        if ctx.needs_input_grad[1]:
+            raise NotImplementedError("Freeing points has no derivative by the tools' state; detach that.")
+        return (gradient[:, None] @ ctx.jacobian)[:, 0], None, None
 
 
 def _clearances(tools: Sequence[Tool], state: Tensor, points: Tensor) -> Tensor:

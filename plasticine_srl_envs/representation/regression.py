@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from ..support.isolation import own_settings
+
 #: In a batch.
 ROWS = 64
 
@@ -17,7 +19,7 @@ def standardization(latents: Tensor) -> tuple[Tensor, Tensor]:
     return mean, deviation.clamp(min=floor)
 
 
-@torch.enable_grad()
+@own_settings(grad=True)
 def regress(
     network: nn.Module,
     error: Callable[[Tensor], Tensor],

@@ -1,5 +1,6 @@
 """One trainer for every method."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -12,17 +13,19 @@ import torch
 
 from ..storage import runs, tensors
 from ..storage.datasets import Dataset, Window, Windows
-from ..support import limits
+from ..support import identity, limits
+from ..support.isolation import own_settings, seeded
 from ..support.reporting import Reporter
-from . import methods
-from .building import Training, build_method, start_from
-from .encoder import Network
-from .methods import Method
+from . import methods, registry
+from .building import FLAGS, Training, build_method, start_from
+from .methods import Method, MethodSettings
+from .registry import Network
 
 _CALIBRATION_FRAMES = 256
 _WARM_UP = 0.03
 
 
+@own_settings(grad=True)
 def train(
     data: str | os.PathLike[str],
     out: str | os.PathLike[str],
@@ -30,6 +33,7 @@ def train(
     settings: Training | None = None,
     network: Network | None = None,
     overwrite: bool = False,
+    method_settings: MethodSettings | None = None,
 ) -> Path:
     """Train an encoder on a dataset, and return the checkpoint with the best validation loss.
 
@@ -38,11 +42,15 @@ def train(
     Args:
         out: the run's folder.
         method: a name, a `Method` subclass or its import path.
-        network: in place of the standard one. It maps a batch of observations to (batch, latent).
+        network: in place of the standard one: a registered name, a class, its import path, a `functools.partial`
+            of it, or a module. It maps a batch of observations to (batch, latent).
+        method_settings: the method's own, such as `E2C.Settings(consistency=1)`.
     """
     dataset, kind, settings = Dataset(data), methods.find(method), settings or Training()
+    trainer = Trainer(dataset, build_method(dataset, kind, settings, network, method_settings), settings)
+    own = trainer.method.settings
+    settings = dataclasses.replace(settings, **{name: getattr(own, name) for name in FLAGS if hasattr(own, name)})
     needs_pretraining = issubclass(kind, methods.DiffSRL) and settings.init is None
-    trainer = Trainer(dataset, build_method(dataset, kind, settings, network), settings)
     encoder = trainer.method.encoder
     record = dataclasses.asdict(settings) | {
         "method": encoder.description.method,
@@ -50,6 +58,8 @@ def train(
         "dataset": dataset.digest,
         "init": settings.init and tensors.weights_digest(encoder),
     }
+    chosen = {"method_settings": _choices(own), "network_arguments": registry.choices(network)}
+    record |= {name: value for name, value in chosen.items() if value}
     with runs.open_run(Path(out), "train", record, overwrite, inputs=[settings.init, dataset.folder]) as folder:
         if needs_pretraining and not runs.results(folder):
             first = dataclasses.replace(
@@ -57,6 +67,13 @@ def train(
             )
             start_from(trainer.method, train(data, folder / "pretraining", "autoencoder", first, network))
         return trainer.run(folder)
+
+
+def _choices(settings: MethodSettings) -> dict[str, str]:
+    """Where a method's settings differ from their defaults, apart from those that `Training` holds too."""
+    fields = [field for field in dataclasses.fields(settings) if field.name not in FLAGS]
+    values = {field.name: identity.describe(getattr(settings, field.name)) for field in fields}
+    return {f.name: values[f.name] for f in fields if values[f.name] != identity.describe(f.default)}
 
 
 class Trainer:
@@ -79,6 +96,13 @@ class Trainer:
         #: Before training, and after each epoch.
         self.validation_losses: list[float] = []
 
+    @contextlib.contextmanager
+    def _isolated(self, seed: int, grad: bool) -> Iterator[None]:
+        """For whatever runs the method, which may be the user's and draw from the global generators."""
+        device = self.method.encoder.mean.device
+        with own_settings(grad, device), seeded(seed, device):
+            yield
+
     def _read(self, windows: Sequence[Window], rng: np.random.Generator) -> Windows:
         """Methods that need no full state may begin anywhere in a window, so all train on the same frames."""
         method = self.method
@@ -93,13 +117,13 @@ class Trainer:
         for start in range(0, len(windows), self.batch_size):
             yield self._read(windows[start : start + self.batch_size], rng)
 
-    @torch.no_grad()
     def fit_decoder(self) -> None:
         """Start a new decoder from a regression on the encoder as it is."""
-        torch.manual_seed(self.seed)
-        method = self.method.eval()
-        method.fit_decoder((method.encode(batch, 0), batch.points[:, 0]) for batch in self.batches("train"))
+        with self._isolated(self.seed, grad=False):
+            method = self.method.eval()
+            method.fit_decoder((method.encode(batch, 0), batch.points[:, 0]) for batch in self.batches("train"))
 
+    @own_settings(grad=True)
     def update(self) -> float:
         """One step of Adam. Returns the batch's loss."""
         epoch, position = divmod(self.step, self.steps_per_epoch)
@@ -112,10 +136,10 @@ class Trainer:
         progress = self.step / max(1, total - 1)
         schedule = min(1, (self.step + 1) / (_WARM_UP * total)) * (0.51 + 0.49 * math.cos(math.pi * progress))
         self.optimizer.param_groups[0]["lr"] = self.learning_rate * schedule
-        torch.manual_seed(int(rng.integers(2**63)))
         self.optimizer.zero_grad()
-        loss = self.method.train().loss(batch, progress)
-        loss.backward()
+        with self._isolated(int(rng.integers(2**63)), grad=True):
+            loss = self.method.train().loss(batch, progress)
+            loss.backward()
         gradients = [p.grad for p in self.optimizer.param_groups[0]["params"] if p.grad is not None]
         if torch.stack([gradient.sum() for gradient in gradients]).isfinite().all():
             self.optimizer.step()
@@ -124,24 +148,25 @@ class Trainer:
         self.step += 1
         return loss.item()
 
-    @torch.no_grad()
     def validate(self) -> float:
-        torch.manual_seed(0)
-        results = [(self.method.eval().loss(b, 1.0).item(), len(b.points)) for b in self.batches("validation")]
+        with self._isolated(0, grad=False):
+            results = [(self.method.eval().loss(b, 1.0).item(), len(b.points)) for b in self.batches("validation")]
         losses, sizes = np.array(results).T
         return float(np.average(losses, weights=sizes))
 
-    @torch.no_grad()
     def _save_checkpoint(self, path: Path) -> None:
         encoder = self.method.encoder
         if any(parameter.requires_grad for parameter in encoder.parameters()):
-            encoder.calibrate(torch.cat([self.method.encode(b, 0) for b in self.batches("train", _CALIBRATION_FRAMES)]))
+            with self._isolated(0, grad=False):
+                batches = self.batches("train", _CALIBRATION_FRAMES)
+                encoder.calibrate(torch.cat([self.method.encode(batch, 0) for batch in batches]))
         encoder.save(path, self.method.decoder)
 
     def _state(self) -> dict[str, Any]:
         counts = {"step": self.step, "dropped": self.method.dropped, "validation_losses": self.validation_losses}
         return counts | {"method": self.method.state_dict(), "optimizer": self.optimizer.state_dict()}
 
+    @own_settings(grad=True)
     def run(self, folder: Path) -> Path:
         """Train to the end, from wherever the folder's run had got to."""
         checkpoint, progress = folder / "encoder.safetensors", runs.Progress(folder)
@@ -156,7 +181,7 @@ class Trainer:
             self.method.load_state_dict(saved["method"])
             tensors.restore_optimizer(self.optimizer, saved["optimizer"])
         total, losses = self.epochs * self.steps_per_epoch, self.validation_losses
-        with torch.random.fork_rng([]), Reporter(type(self.method).__name__, total, self.step, folder) as reporter:
+        with Reporter(type(self.method).__name__, total, self.step, folder) as reporter:
             if not losses:
                 losses.append(self.validate())
                 if self.method.decoder_is_new:

@@ -13,6 +13,12 @@ from plasticine_srl_envs.storage.datasets import Windows
 from plasticine_srl_envs.tasks.task import Task
 
 
+@pytest.fixture(autouse=True)
+def any_coordinates(monkeypatch):
+    """Whole numbers are easier to follow than a cloud within the unit cube."""
+    monkeypatch.setattr("plasticine_srl_envs.sensors.base.check_in_world", lambda points: None)
+
+
 class Fixed(nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -24,7 +30,7 @@ def build(kind, task="Pinch", **settings):
     sizes = {"latent_size": 2, "n_particles": 1, "center": (0, 0, 0), "scale": 1}
     encoder = Encoder(Description(method="", task="", network="", **sizes), Fixed(lambda points: points[:, 0, :2]))
     simulator = Task(task, n_particles=1, dtype="float64", device="cpu").simulator
-    return kind(Context(encoder, simulator, torch.zeros(1, 3), **settings)).double()
+    return kind(Context(encoder, simulator, torch.zeros(1, 3), kind.Settings(**settings))).double()
 
 
 def tensor(values):
@@ -32,7 +38,8 @@ def tensor(values):
 
 
 def batch(points, actions=None, start=None):
-    return Windows(tensor(points), None, actions and tensor(actions), None, start)
+    tools = torch.zeros(len(points), len(points[0]), 7)
+    return Windows(tensor(points), tools, actions and tensor(actions), None, start)
 
 
 #: Two items, whose latents go from (1, 0) to (2, 0) and from (0, 2) to (0, 4).
@@ -79,8 +86,10 @@ def test_e2c(monkeypatch):
     to_prior = 0.5 * (8 + 1 - 2 - 2 * math.log(4))
     # The predicted mean (3, 3) is (1, 3) from the next. A Σ Aᵀ = 4 [[4, 4], [4, 5]], whose determinant is 16 · 4.
     to_next = 0.5 * (9 + 10 / 4 - 2 - math.log(4))
-    first = Windows(PAIRS.points[:1], None, PAIRS.actions[:1], None)
+    first = Windows(PAIRS.points[:1], PAIRS.tools[:1], PAIRS.actions[:1], None)
     assert method.loss(first, 0).item() == pytest.approx(reconstruction + 0.005 * (to_prior + 0.25 * to_next))
+    method.settings = methods.E2C.Settings(point_noise=2, consistency=3)
+    assert method.loss(first, 0).item() == pytest.approx(reconstruction + 2 * (to_prior + 3 * to_next))
 
 
 def falling(decoded, progress, **settings):

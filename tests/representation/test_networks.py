@@ -1,6 +1,7 @@
 import pytest
 import torch
 from support import like
+from torch.autograd import forward_ad
 
 from plasticine_srl_envs.representation.arithmetic import BatchedBfloat16Linear, has_bfloat16
 from plasticine_srl_envs.representation.networks import PointDecoder, PointEncoder
@@ -41,6 +42,22 @@ def test_the_fast_decoder_is_the_plain_one(dtype, tolerance):
     net = PointDecoder(1024, torch.randn(50, 3), bfloat16=False).to(dtype)
     latents = torch.randn(2, 1024, dtype=dtype, requires_grad=True)
     assert_same_with_gradients(net(latents), plain_decoder(net, latents), [latents, *net.parameters()], tolerance)
+
+
+def test_the_encoders_other_derivatives_are_right_or_raise():
+    torch.manual_seed(0)
+    net, points = PointEncoder(8).double().requires_grad_(False), torch.randn(2, 20, 3, dtype=torch.float64)
+    direction, functional = like(points), torch.autograd.functional
+    for derivative in (functional.jvp, functional.vhp):
+        fast = derivative(lambda p: net(p).square().sum(), points, direction)[1]
+        plain = derivative(lambda p: plain_encoder(net, p).square().sum(), points, direction)[1]
+        assert (fast - plain).norm() < 1e-14 * plain.norm()
+    with pytest.raises(RuntimeError):
+        functional.hvp(lambda p: net(p).square().sum(), points, direction)
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(net, (points,), (direction,))
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        net(forward_ad.make_dual(points, direction))
 
 
 @pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="needs a processor with bfloat16")

@@ -65,6 +65,18 @@ def test_the_gradient_through_freeing_is_exact(scene):
     )
 
 
+def test_freeing_works_in_inference_mode_and_refuses_the_derivatives_that_it_lacks():
+    tools, state = SCENES["sphere on the floor"][0], torch.tensor([SCENES["sphere on the floor"][1]]).double()
+    points = around(30)
+    with torch.inference_mode():
+        inferred = free(points.clone(), tools, state.clone())
+    assert torch.equal(inferred, free(points, tools, state))
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        torch.autograd.functional.vhp(lambda p: free(p, tools, state).sum(), points, like(points))
+    with pytest.raises(NotImplementedError, match="tools' state"):
+        free(points, tools, state.requires_grad_()).sum().backward()
+
+
 def test_each_decoded_point_takes_the_state_of_its_match():
     task = Task("Rope", n_particles=500, dtype="float64", device="cpu")
     true = advance(task, push(task, 12))

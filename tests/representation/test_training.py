@@ -5,11 +5,11 @@ import torch
 from support import like
 from torch import nn
 
-from plasticine_srl_envs.representation import Encoder, Training, methods, train
+from plasticine_srl_envs.representation import Encoder, MethodSettings, Training, methods, train
 from plasticine_srl_envs.representation.building import build_method
 from plasticine_srl_envs.representation.trainer import Trainer
 from plasticine_srl_envs.storage import runs, tensors
-from plasticine_srl_envs.storage.datasets import Dataset
+from plasticine_srl_envs.storage.datasets import Dataset, Windows
 from plasticine_srl_envs.tasks.task import Task
 
 
@@ -20,6 +20,15 @@ class SmallNet(nn.Module):
 
     def forward(self, points):
         return self.net(points).amax(1)
+
+
+class Weighted(methods.Forward):
+    @dataclasses.dataclass(frozen=True)
+    class Settings(MethodSettings):
+        weight: float = 1.0
+
+    def loss(self, batch, progress):
+        return self.settings.weight * super().loss(batch, progress)
 
 
 def trained(dataset, kind, updates, network=None, **settings):
@@ -62,10 +71,33 @@ def test_a_new_decoder_learns_where_the_particles_go(data, checkpoint):
     assert error() < 0.2 * before
 
 
-def test_inverse_predicts_actions_better_than_their_mean(data):
+@pytest.mark.slow
+def test_inverse_predicts_actions_far_better_than_their_mean(data):
     trainer, before = trained(data(), methods.Inverse, 120, batch_size=16)
     mean, actions = (torch.cat([b.actions for b in trainer.batches(split)]) for split in ("train", "validation"))
-    assert trainer.validate() < min(0.7 * before, (actions - mean.mean(0)).square().mean())
+    assert trainer.validate() < 0.85 * min(before, (actions - mean.mean(0)).square().mean())
+
+
+def test_inverse_recovers_actions_that_only_the_motion_shows(data):
+    """Most simulated actions touch nothing. These are all drawn afresh, and each shifts and stretches the cloud."""
+    dataset = Dataset(data())
+    starts = dataset.read(dataset.windows("train")[::10], 0, torch.zeros(())).points[:, 0]
+    method = build_method(dataset, methods.Inverse, Training(), SmallNet).eval()
+    generator, optimizer = torch.Generator().manual_seed(0), torch.optim.Adam(method.parameters(), 3e-3)
+
+    def error():
+        """As a share of that of guessing the mean, which is a third."""
+        actions = 2 * torch.rand(len(starts), 1, 6, generator=generator) - 1
+        moved = starts + 0.01 * actions[..., :3]
+        moved = moved + 0.01 * actions[..., 3:] * (starts - starts.mean(1, True)) / starts.std(1, keepdim=True)
+        batch = Windows(torch.stack([starts, moved], 1), torch.zeros(len(starts), 2, 21), actions, None)
+        return 3 * method.loss(batch, 1)
+
+    for _ in range(200):
+        optimizer.zero_grad()
+        error().backward()
+        optimizer.step()
+    assert sum(error().item() for _ in range(5)) / 5 < 0.1
 
 
 def test_cfm_picks_the_true_next_state_far_above_chance(data):
@@ -154,6 +186,31 @@ def test_the_checkpoint_has_the_weights_of_the_best_epoch(data, tmp_path, monkey
     path = train(data(), tmp_path / "run", "forward", Training(epochs=3, batch_size=150), SmallNet)
     assert len(set(digests)) == 4
     assert tensors.weights_digest(Encoder.load(path).network) == digests[2]
+
+
+def test_a_methods_own_settings_reach_it_and_are_part_of_the_run(data, tmp_path):
+    def built(kind, own=None, **flags):
+        return build_method(Dataset(data()), kind, Training(**flags), SmallNet, own).settings
+
+    own = methods.DiffSRL.Settings(horizon=2, matching=False)
+    assert built(methods.DiffSRL, horizon=2, matching=False) == built(methods.DiffSRL, own) == own
+    assert not hasattr(built(methods.CFM, horizon=2), "horizon")
+    with pytest.raises(ValueError, match="horizon is set in Training and differs"):
+        built(methods.DiffSRL, own, horizon=3)
+    with pytest.raises(ValueError, match=r"CFM takes method_settings=CFM\.Settings"):
+        built(methods.CFM, own)
+
+    def run(**own):
+        settings = Training(epochs=1, batch_size=50)
+        return train(
+            data("Chopsticks"), tmp_path, Weighted, settings, SmallNet, method_settings=Weighted.Settings(**own)
+        )
+
+    run(weight=0)
+    assert runs.results(tmp_path)["validation_losses"] == [0, 0]
+    for other in ({}, {"weight": 2}):
+        with pytest.raises(FileExistsError, match="other settings"):
+            run(**other)
 
 
 def test_mismatches_are_named(data, checkpoint, tmp_path):

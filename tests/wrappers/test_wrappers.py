@@ -1,3 +1,5 @@
+import abc
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -134,6 +136,35 @@ def test_a_wrong_checkpoint_is_named_and_the_env_stays_usable(checkpoint, tmp_pa
         with pytest.raises((ValueError, FileNotFoundError), match=message):
             wrappers.AutoEncoderObservation(env, path)
     assert wrappers.AutoEncoderObservation(env, checkpoint(), any_task=True).reset()[0].shape == (1024 + 21,)
+
+
+def test_a_wrapper_may_be_abstract():
+    class Pooled(LatentObservation, abc.ABC):
+        @abc.abstractmethod
+        def encode(self, points): ...
+
+    class Highest(Pooled):
+        def encode(self, points):
+            return points.amax(1)
+
+    with pytest.raises(TypeError, match="abstract"):
+        Pooled(make())
+    assert np.array_equal(Highest(make()).reset()[0][:3], make().reset()[0]["points"].max(0))
+
+
+@pytest.mark.parametrize("observation", ["cloud", "camera", "depth", "tracked"])
+def test_a_cloud_in_other_units_is_refused_at_every_entry(observation, checkpoint):
+    env = LearnedObservation(make("Chopsticks"), checkpoint("autoencoder", "Chopsticks", observation))
+    raw = env.unwrapped.reset()[0]
+    points, tools = (torch.from_numpy(raw[key])[None] for key in ("points", "tools"))
+    seen = env.encoder.sensor.observe(points, env.task.simulator.tools, tools)
+    for entry in (env.encode, env.encoder, env.encoder.features, env.encoder.encode):
+        assert entry(seen + 0.01).shape == (1, 1024)
+        with pytest.raises(ValueError, match="outside the world"):
+            entry(seen * 1000)
+    for wrong in (raw["points"] * 100, raw["points"] - 1):
+        with pytest.raises(ValueError, match="outside the world"):
+            env.observation(raw | {"points": wrong})
 
 
 def test_misuse_is_named(checkpoint):

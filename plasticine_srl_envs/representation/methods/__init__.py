@@ -2,7 +2,7 @@
 
 from ...support import imports
 from .autoencoder import AutoEncoder
-from .base import Context, Method
+from .base import Context, Method, MethodSettings
 from .cfm import CFM
 from .diffsrl import DiffSRL
 from .e2c import E2C
@@ -11,7 +11,19 @@ from .inverse import Inverse
 
 METHODS: dict[str, type[Method]] = {m.__name__.lower(): m for m in (DiffSRL, AutoEncoder, CFM, E2C, Forward, Inverse)}
 
-__all__ = ["CFM", "E2C", "METHODS", "AutoEncoder", "Context", "DiffSRL", "Forward", "Inverse", "Method", "find"]
+__all__ = [
+    "CFM",
+    "E2C",
+    "METHODS",
+    "AutoEncoder",
+    "Context",
+    "DiffSRL",
+    "Forward",
+    "Inverse",
+    "Method",
+    "MethodSettings",
+    "find",
+]
 
 
 def find(method: str | type[Method]) -> type[Method]:

@@ -16,6 +16,11 @@ from ..networks import PointDecoder
 _FIT_POINTS = 2**25
 
 
+@dataclass(frozen=True, kw_only=True)
+class MethodSettings:
+    """A method's own settings, as the fields of a frozen dataclass. What every run has is in `Training`."""
+
+
 @dataclass(frozen=True)
 class Context:
     """What a method is built from.
@@ -23,15 +28,13 @@ class Context:
     Attributes:
         simulator: the one that made the data.
         template: a typical cloud (n, 3), where a decoder starts.
-        horizon, non_penetration, matching: the settings of the same names.
+        settings: of the method's own `Settings` class. None stands for its defaults.
     """
 
     encoder: Encoder
     simulator: Simulator
     template: Tensor
-    horizon: int = 7
-    non_penetration: bool = True
-    matching: bool = True
+    settings: MethodSettings | None = None
 
     @property
     def latent_size(self) -> int:
@@ -45,6 +48,8 @@ class Context:
 class Method(nn.Module):
     """A loss that trains an encoder. A subclass adds its own heads in `__init__`, and writes `loss`."""
 
+    #: The class of `self.settings`.
+    Settings: ClassVar[type[MethodSettings]] = MethodSettings
     #: How many steps each item of a batch spans. Zero gives single frames.
     steps: int = 1
     #: Whether batches carry their full start state. Otherwise they begin anywhere in a window.
@@ -59,6 +64,7 @@ class Method(nn.Module):
     def __init__(self, context: Context) -> None:
         super().__init__()
         self.context, self.encoder = context, context.encoder
+        self.settings = context.settings or self.Settings()
         template = context.encoder.normalize(context.template)
         self.decoder = PointDecoder(context.latent_size, template) if self.has_decoder else None
         #: Until it is fitted, or takes a checkpoint's weights.
@@ -67,11 +73,9 @@ class Method(nn.Module):
         self.dropped = 0
 
     def encode(self, batch: Windows, frame: int) -> Tensor:
-        """The latents (batch, latent) of one frame of each item, through the encoder's sensor if it has one."""
-        points, sensor = batch.points[:, frame], self.encoder.description.sensor
-        if sensor:
-            points = sensor.observe(points, self.context.simulator.tools, batch.tools[:, frame])
-        return self.encoder.features(points)
+        """The latents (batch, latent) of one frame of each item, through the encoder's sensor."""
+        tools = self.context.simulator.tools
+        return self.encoder.features(self.encoder.sensor.observe(batch.points[:, frame], tools, batch.tools[:, frame]))
 
     def decode(self, latents: Tensor) -> Tensor:
         """Whole clouds (batch, n, 3)."""

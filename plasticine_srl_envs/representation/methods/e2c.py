@@ -1,15 +1,31 @@
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
 from ...pointcloud.chamfer import chamfer
 from ...storage.datasets import Windows
+from ...support import limits
 from ..networks import head
-from .base import Context, Method
+from .base import Context, Method, MethodSettings
 
-#: Each point's distance to the reconstruction is taken as exponential with this mean, which turns
-#: the Chamfer distance into a log-likelihood that can be weighed against the KL terms.
-POINT_NOISE = 0.005
-CONSISTENCY = 0.25
+
+@dataclass(frozen=True, kw_only=True)
+class E2CSettings(MethodSettings):
+    """E2C's own settings.
+
+    Attributes:
+        point_noise: each point's distance to the reconstruction is taken as exponential with this mean, which
+            turns the Chamfer distance into a log-likelihood that can be weighed against the KL terms.
+        consistency: the weight of the KL term from the predicted to the encoded next latent.
+    """
+
+    point_noise: float = 0.005
+    consistency: float = 0.25
+
+    def __post_init__(self) -> None:
+        limits.number("point_noise", self.point_noise, positive=False)
+        limits.number("consistency", self.consistency, positive=False)
 
 
 class E2C(Method):
@@ -18,6 +34,8 @@ class E2C(Method):
     The encoder gives the mean, which is what policies see.
     """
 
+    Settings = E2CSettings
+    settings: E2CSettings
     has_decoder = True
     batch_size = 16
     learning_rate = 1e-5
@@ -56,4 +74,5 @@ class E2C(Method):
 
         decoded = self.decode(torch.stack([z, advance(z)], 1).flatten(0, 1))
         reconstruction = chamfer(decoded, batch.points.flatten(0, 1)).view(-1, 2).sum(-1)
-        return (reconstruction + POINT_NOISE / batch.points.shape[2] * (to_prior + CONSISTENCY * to_next)).mean()
+        weight = self.settings.point_noise / batch.points.shape[2]
+        return (reconstruction + weight * (to_prior + self.settings.consistency * to_next)).mean()
