@@ -15,8 +15,9 @@ def test_chamfer_and_its_gradient_agree_with_the_plain_form():
     a, b = bars(3, 200, 0).requires_grad_(), bars(3, 150, 1).requires_grad_()
     distances = (a[:, :, None] - b[:, None]).norm(dim=-1)
     plain, fast = (distances.amin(2).mean(1) + distances.amin(1).mean(1)) / 2, chamfer(a, b)
-    assert torch.allclose(fast, plain)
-    assert all(map(torch.allclose, torch.autograd.grad(fast.sum(), [a, b]), torch.autograd.grad(plain.sum(), [a, b])))
+    assert torch.allclose(fast, plain, rtol=1e-15, atol=0)
+    for found, expected in zip(*(torch.autograd.grad(each.sum(), [a, b]) for each in (fast, plain)), strict=True):
+        assert torch.allclose(found, expected, rtol=0, atol=1e-17)
 
 
 def test_chamfer_of_a_cloud_with_itself_has_a_finite_gradient():

@@ -19,6 +19,10 @@ def any_coordinates(monkeypatch):
     monkeypatch.setattr("plasticine_srl_envs.sensors.base.check_in_world", lambda points: None)
 
 
+def exactly(value):
+    return pytest.approx(value, rel=2e-15, abs=0)
+
+
 class Fixed(nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -51,19 +55,19 @@ def test_autoencoder():
     method.decoder = Fixed(lambda z: tensor([[[0, 0, 0], [1, 0, 0]]]))
     # From the reconstruction the nearest are 3 and √10 away; from the true points, 3 and 4.
     expected = ((3 + math.sqrt(10)) / 2 + (3 + 4) / 2) / 2
-    assert method.loss(batch([[[[0, 3, 0], [5, 0, 0]]]]), 0).item() == pytest.approx(expected)
+    assert method.loss(batch([[[[0, 3, 0], [5, 0, 0]]]]), 0).item() == exactly(expected)
 
 
 def test_forward():
     method = build(methods.Forward)
     method.dynamics = Fixed(lambda x: x[:, 2:4])  # Predicts (2, 1) and (0, 3), each one off in y.
-    assert method.loss(PAIRS, 0).item() == pytest.approx(2 / 4)
+    assert method.loss(PAIRS, 0).item() == exactly(2 / 4)
 
 
 def test_inverse():
     method = build(methods.Inverse)
     method.inverse = Fixed(lambda x: x[:, 1:] / 10)  # Predicts (0, 1, 0) and (0.2, 0, 2).
-    assert method.loss(PAIRS, 0).item() == pytest.approx((1 + 0.04 + 1 + 1) / 6)
+    assert method.loss(PAIRS, 0).item() == exactly((1 + 0.04 + 1 + 1) / 6)
 
 
 def test_cfm():
@@ -71,7 +75,7 @@ def test_cfm():
     method.dynamics = Fixed(lambda x: x[:, 2:4])
     # (2, 1) is 1 from its next latent and 5 from the other's (0, 2), squared; (0, 3) is 1, and 10 from (1, 0).
     expected = (math.log(1 + math.exp(1 - 5)) + math.log(1 + math.exp(1 - 10))) / 2
-    assert method.loss(PAIRS, 0).item() == pytest.approx(expected)
+    assert method.loss(PAIRS, 0).item() == exactly(expected)
 
 
 def test_e2c(monkeypatch):
@@ -87,9 +91,9 @@ def test_e2c(monkeypatch):
     # The predicted mean (3, 3) is (1, 3) from the next. A Σ Aᵀ = 4 [[4, 4], [4, 5]], whose determinant is 16 · 4.
     to_next = 0.5 * (9 + 10 / 4 - 2 - math.log(4))
     first = Windows(PAIRS.points[:1], PAIRS.tools[:1], PAIRS.actions[:1], None)
-    assert method.loss(first, 0).item() == pytest.approx(reconstruction + 0.005 * (to_prior + 0.25 * to_next))
+    assert method.loss(first, 0).item() == exactly(reconstruction + 0.005 * (to_prior + 0.25 * to_next))
     method.settings = methods.E2C.Settings(point_noise=2, consistency=3)
-    assert method.loss(first, 0).item() == pytest.approx(reconstruction + 2 * (to_prior + 3 * to_next))
+    assert method.loss(first, 0).item() == exactly(reconstruction + 2 * (to_prior + 3 * to_next))
 
 
 def falling(decoded, progress, **settings):
@@ -104,10 +108,10 @@ def falling(decoded, progress, **settings):
 @pytest.mark.parametrize(("progress", "beta"), [(0, 0.99), (1, 0.99 * 0.9**19)])
 def test_diffsrl(progress, beta):
     # Decoded 0.1 to the side, it falls beside the true particle, and stays that far from it.
-    assert falling([0.6, 0.25, 0.5], progress) == pytest.approx((1 - beta) * (0.99 + 0.99**2) * 0.1 + beta * 0.1)
+    assert falling([0.6, 0.25, 0.5], progress) == exactly((1 - beta) * (0.99 + 0.99**2) * 0.1 + beta * 0.1)
 
 
 def test_diffsrl_with_and_without_non_penetration():
     # Decoded 0.01 deep in the sphere and 0.07 above the truth, it is moved 0.01 down, and is then 0.06 off.
-    assert falling([0.5, 0.32, 0.5], 0) == pytest.approx(0.01 * 1.9701 * 0.06 + 0.99 * (0.01 + 0.06), abs=1e-5)
-    assert falling([0.5, 0.32, 0.5], 0, non_penetration=False) == pytest.approx((0.01 * 1.9701 + 0.99) * 0.07, abs=1e-5)
+    assert falling([0.5, 0.32, 0.5], 0) == pytest.approx(0.01 * 1.9701 * 0.06 + 0.99 * (0.01 + 0.06), abs=1e-6)
+    assert falling([0.5, 0.32, 0.5], 0, non_penetration=False) == exactly((0.01 * 1.9701 + 0.99) * 0.07)

@@ -27,7 +27,7 @@ def assert_same_with_gradients(fast, plain, inputs, tolerance):
         assert (found - expected).norm() <= tolerance * expected.norm()
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.float32, 1e-4)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-14), (torch.float32, 4e-6)])
 @pytest.mark.parametrize(("n", "widths"), [(1, [1, 1, 1]), (70, [1, 1, 1]), (1100, [1, 1, 1]), (1100, [0.1, 0.1, 1])])
 def test_the_fast_encoder_is_the_plain_one(n, widths, dtype, tolerance):
     torch.manual_seed(0)
@@ -36,7 +36,7 @@ def test_the_fast_encoder_is_the_plain_one(n, widths, dtype, tolerance):
     assert_same_with_gradients(net(points), plain_encoder(net, points), [points, *net.parameters()], tolerance)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.float32, 1e-4)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-14), (torch.float32, 4e-6)])
 def test_the_fast_decoder_is_the_plain_one(dtype, tolerance):
     torch.manual_seed(0)
     net = PointDecoder(1024, torch.randn(50, 3), bfloat16=False).to(dtype)
@@ -68,7 +68,7 @@ def test_bfloat16_stays_close_and_gives_one_value_with_or_without_gradients(n):
     fast, plain = net(points), plain_encoder(net, points)
     assert 0 < (fast - plain).norm() < 0.005 * plain.norm()
     gradients = [torch.autograd.grad(output.sum(), net.out.weight)[0].flatten() for output in (fast, plain)]
-    assert torch.cosine_similarity(*gradients, dim=0) > 0.99
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.998
     with torch.no_grad():
         assert torch.equal(net(points), fast)
 

@@ -48,7 +48,7 @@ def test_every_point_is_freed_by_the_least_move_and_free_ones_stay(scene, dtype)
     axes = np.linspace([0.44, 0.0025, 0.44], [0.56, 0.08, 0.56], 60).T
     lattice = torch.tensor(list(itertools.product(*axes)))
     by_search = torch.cdist(points[~was_free].double(), lattice[is_free(tools, state, lattice)]).amin(1)
-    assert ((freed - points)[~was_free].norm(dim=-1) <= by_search + 2e-4).all()
+    assert ((freed - points)[~was_free].norm(dim=-1) <= by_search + 5e-5).all()
 
 
 @pytest.mark.parametrize("scene", ["sphere, pillar and floor", "overlapping chopsticks"])
@@ -61,7 +61,7 @@ def test_the_gradient_through_freeing_is_exact(scene):
 
     expected = slope(weighted, points, like(points), 1e-8)
     assert (torch.autograd.grad(weighted(points), points)[0] * like(points)).sum().item() == pytest.approx(
-        expected, rel=1e-4
+        expected, rel=2e-7
     )
 
 

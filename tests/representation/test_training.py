@@ -41,12 +41,16 @@ def trained(dataset, kind, updates, network=None, **settings):
     return trainer, before
 
 
-@pytest.mark.parametrize("kind", [methods.AutoEncoder, methods.E2C, methods.Forward])
-def test_the_validation_loss_falls(data, kind):
+@pytest.mark.parametrize(
+    ("kind", "share"),
+    [(methods.AutoEncoder, 0.5), pytest.param(methods.E2C, 0.5, marks=pytest.mark.slow), (methods.Forward, 0.04)],
+)
+def test_the_validation_loss_falls(data, kind, share):
     trainer, before = trained(data(), kind, 70, batch_size=8, learning_rate=3e-4)
-    assert trainer.validate() < 0.7 * before
+    assert trainer.validate() < share * before
 
 
+@pytest.mark.slow
 def test_a_short_run_at_the_default_rate_does_not_undo_the_decoders_start(data):
     dataset, settings = Dataset(data()), Training(epochs=3, device="cpu")
     trainer = Trainer(dataset, build_method(dataset, methods.AutoEncoder, settings), settings)
@@ -97,14 +101,14 @@ def test_inverse_recovers_actions_that_only_the_motion_shows(data):
         optimizer.zero_grad()
         error().backward()
         optimizer.step()
-    assert sum(error().item() for _ in range(5)) / 5 < 0.1
+    assert sum(error().item() for _ in range(5)) / 5 < 0.02
 
 
 def test_cfm_picks_the_true_next_state_far_above_chance(data):
     trainer, before = trained(data(), methods.CFM, 50, batch_size=16)
-    assert trainer.validate() < 0.7 * before
+    assert trainer.validate() < 0.5 * before
     scores = trainer.method.scores(next(trainer.batches("validation")))
-    assert (scores.argmax(1) == torch.arange(16)).float().mean() > 6 / 16
+    assert (scores.argmax(1) == torch.arange(16)).float().mean() > 8 / 16
 
 
 class RolloutOnly(methods.DiffSRL):
@@ -112,12 +116,12 @@ class RolloutOnly(methods.DiffSRL):
         return 0.0
 
 
-@pytest.mark.parametrize("kind", [methods.DiffSRL, RolloutOnly])
+@pytest.mark.parametrize("kind", [pytest.param(methods.DiffSRL, marks=pytest.mark.slow), RolloutOnly])
 def test_diffsrl_learns_and_so_does_the_simulators_gradient_alone(data, checkpoint, kind, tmp_path):
     # Without the decoder, whose regression would leave these few updates nothing to learn.
     Encoder.load(checkpoint("autoencoder", "Rope")).save(init := tmp_path / "encoder.safetensors")
     trainer, before = trained(data(), kind, 40, init=init, horizon=2, batch_size=6, learning_rate=3e-4)
-    assert trainer.validate() < 0.85 * before
+    assert trainer.validate() < 0.6 * before
     assert not torch.equal(trainer.method.encoder.network.lift.weight, Encoder.load(init).network.lift.weight)
 
 
@@ -135,7 +139,7 @@ def test_the_weights_gradient_through_the_simulator_agrees_with_finite_differenc
             for step in (1e-7, -2e-7, 1e-7):
                 weights += step * direction
                 losses.append(method.loss(batch, 1).item())
-        assert (weights.grad * direction).sum().item() == pytest.approx((losses[0] - losses[1]) / 2e-7, rel=1e-3)
+        assert (weights.grad * direction).sum().item() == pytest.approx((losses[0] - losses[1]) / 2e-7, rel=3e-8)
 
 
 def test_a_window_that_gives_nan_is_dropped_and_counted(data, checkpoint):

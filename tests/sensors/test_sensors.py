@@ -35,7 +35,9 @@ def test_a_record_of_the_first_release_gives_the_view_that_it_gave():
     first = SHEET[:, np.random.default_rng(0).permutation(400)[:5]]
     assert torch.equal(sensors.build({"kind": "tracked"} | record).observe(SHEET), first)
     assert torch.equal(sensors.build({"kind": "camera"} | record).observe(SHEET), first)
-    assert sensors.build({"kind": "depth"} | record).observe(SHEET).unique().tolist() == pytest.approx([0, 0.9])
+    assert sensors.build({"kind": "depth"} | record).observe(SHEET).unique().tolist() == pytest.approx(
+        [0, 0.9], abs=2e-7
+    )
     with pytest.raises(ValueError, match="Unknown observation 'lidar'"):
         sensors.build({"kind": "lidar"})
 
@@ -106,7 +108,7 @@ def test_a_tool_hides_what_is_behind_it():
 
 def test_noise_is_seeded_and_a_blind_camera_gives_where_it_looks():
     assert np.array_equal(seen([FRONT], noise=0.002), seen([FRONT], noise=0.002))
-    assert (seen([FRONT], noise=0.002) - seen([FRONT])).std() == pytest.approx(0.002, rel=0.1)
+    assert (seen([FRONT], noise=0.002) - seen([FRONT])).std() == pytest.approx(0.002, rel=0.03)
     assert (seen([FRONT.moved(look_at=(0.5, 1, 0.5))]) == [0.5, 1, 0.5]).all()
 
 
@@ -121,4 +123,4 @@ def test_gradients_pass_through_a_camera_and_a_batch_equals_its_items():
     assert torch.equal(view(points)[1:], view(points[1:]))
     (gradient,) = torch.autograd.grad(view(points).square().sum(), points)
     expected = slope(lambda p: view(p).square().sum(), points, like(points, 1), 1e-11)
-    assert (gradient * like(points, 1)).sum().item() == pytest.approx(expected, rel=1e-3)
+    assert (gradient * like(points, 1)).sum().item() == pytest.approx(expected, rel=4e-5)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import shutil
 from pathlib import Path
 
@@ -41,12 +42,14 @@ def times(factor):
 
 
 def values():
-    long = np.zeros(5000)
+    long, ring = np.zeros(5000), []
+    ring.append(ring)
     return [
         *(None, True, 2, 2.5, "a", "b", Path("c"), [0, 1], [1, 0], {"a": 1}, {"a": 2}, {"a", "b"}, range(3)),
         *(long, long + (np.arange(5000) == 2500), torch.ones(2), torch.zeros(2), torch.float16, torch.float64),
         *(torch.sin, torch.cos, np.sin, np.cos, nn.ReLU, nn.Tanh, nn.ReLU(), nn.LeakyReLU(0.1), nn.LeakyReLU(0.2)),
         *(lambda x: x + 1, lambda x: x - 1, times(2), times(3), functools.partial(max, 1), functools.partial(max, 2)),
+        *(ring, re.compile("a"), re.compile("b")),
         *(Options(0), Options(1), np.random.default_rng(0), np.random.default_rng(1)),
     ]
 

@@ -25,7 +25,7 @@ def runs_everywhere(wrapper, task, **arguments):
     observations = [(each.reset(), each.step(action)[0])[1] for each in (env, rebuilt)]
     envs.reset()
     assert np.array_equal(*observations)
-    assert np.allclose(envs.step(np.stack([action, -action]))[0][0], observations[0], atol=1e-4)
+    assert np.allclose(envs.step(np.stack([action, -action]))[0][0], observations[0], rtol=0, atol=1e-6)
     assert observations[0] in env.observation_space
     assert np.array_equal(observations[0][env.latent_size :], env.unwrapped.state.tools[0].float())
 
@@ -97,8 +97,10 @@ def test_a_learned_latent_is_standardised_and_ignores_the_order_of_points(checkp
     latents = encoder.encode(clouds)
     deviations = latents * 1024**0.5
     assert np.abs(deviations.mean(0)).mean() < 0.4
-    assert 0.5 < deviations.std(0).mean() < 1.3
-    assert np.allclose(encoder.encode(clouds[:, np.random.default_rng(0).permutation(SMALL)]), latents, atol=3e-6)
+    assert 0.7 < deviations.std(0).mean() < 1.3
+    assert np.allclose(
+        encoder.encode(clouds[:, np.random.default_rng(0).permutation(SMALL)]), latents, rtol=0, atol=3e-6
+    )
 
 
 def test_an_encoder_stands_alone_and_takes_any_number_of_points(checkpoint):
@@ -117,7 +119,7 @@ def test_n_points_is_a_seeded_subset(checkpoint):
 
     assert np.array_equal(latent(n_points=20), latent(n_points=20))
     assert not np.allclose(latent(n_points=20), latent(n_points=20, seed=1))
-    assert np.allclose(latent(n_points=SMALL), latent(), atol=1e-4)
+    assert np.allclose(latent(n_points=SMALL), latent(), rtol=0, atol=3e-6)
     with pytest.raises(ValueError, match=f"n_points must be from 1 to {SMALL}"):
         latent(n_points=SMALL + 1)
 
