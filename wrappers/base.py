@@ -181,7 +181,9 @@ class TorchObservation(gym.ObservationWrapper, RecordConstructorArgs, metaclass=
 
 
 def _each(function: Any, value: Any) -> Any:
-    return {name: function(item) for name, item in value.items()} if isinstance(value, Mapping) else function(value)
+    if isinstance(value, Tensor | np.ndarray):
+        return function(value)
+    return {name: function(item) for name, item in value.items()}
 
 
 class _OneOf(gym.Env):

@@ -46,10 +46,9 @@ class PointEncoder(nn.Module):
         self.mix, self.out = nn.Linear(512, 512), nn.Linear(512, latent_size)
 
     def forward(self, points: Tensor) -> Tensor:
-        inputs = (points, *self.parameters())
-        if any(forward_ad.unpack_dual(each).tangent is not None for each in inputs):  # The scan would lose it.
+        if _has_tangent(points, self):  # The scan would lose it.
             raise NotImplementedError("The PCN encoder has no forward-mode derivative; use reverse mode.")
-        track = torch.is_grad_enabled() and any(each.requires_grad for each in inputs)
+        track = torch.is_grad_enabled() and any(t.requires_grad for t in (points, *self.parameters()))
         with own_settings(device=points.device):
             with torch.no_grad():
                 latent, first, second = self._scan(points, track)
@@ -95,6 +94,13 @@ class PointEncoder(nn.Module):
         lifted, cloud, which = hidden(second)
         mixed = functional.linear(self.local(lifted), self.mix.weight[:, :256]) + context.index_select(0, cloud)
         return mixed.relu(), which
+
+
+def _has_tangent(points: Tensor, module: nn.Module) -> bool:
+    """Whether a forward-mode derivative by the points or the weights is being taken."""
+    if forward_ad._current_level < 0:
+        return False
+    return any(forward_ad.unpack_dual(each).tangent is not None for each in (points, *module.parameters()))
 
 
 class _LastLayer(torch.autograd.Function):

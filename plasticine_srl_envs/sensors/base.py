@@ -10,7 +10,6 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 from torch import Tensor
 
 from ..physics.tools import Tool
-from ..support.isolation import own_settings
 
 #: A scan may stray past the walls by its noise. This far out, it is in other units or another frame.
 _MARGIN = 0.25
@@ -33,17 +32,11 @@ class Sensor(BaseModel, abc.ABC):
         """Of one observation."""
 
     @abc.abstractmethod
-    def _observe(self, points: Tensor, tools: tuple[Tool, ...], state: Tensor) -> Tensor: ...
-
     def observe(self, points: Tensor, tools: Sequence[Tool] = (), state: Tensor | None = None) -> Tensor:
         """(batch, *shape) from particles (batch, n, 3), and any tools that may hide them with their state (batch, k).
 
         Gradients reach the particles that were seen.
         """
-        if tools and state is None:
-            raise ValueError("A sensor needs the state of the tools that it is given.")
-        with own_settings(device=points.device):
-            return self._observe(points, tuple(tools), points[:, 0, :0] if state is None else state)
 
     def seed(self, seed: int) -> None:
         self._generator = np.random.default_rng(seed)

@@ -5,6 +5,7 @@ particles in torch, so gradients pass through it to the ones that were seen.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..physics.tools import Tool
 from ..pointcloud.chamfer import select
 from ..rendering.camera import Camera
 from ..support import limits
+from ..support.isolation import own_settings
 from .base import Sensor, check_in_world, shuffled
 from .visibility import shown_particles
 
@@ -34,10 +36,15 @@ class _Cameras(Sensor):
     cameras: Annotated[tuple[Camera, ...], Field(min_length=1, max_length=16)]
     volume: Annotated[float, Field(gt=0)]
 
-    def _shown(self, points: Tensor, tools: tuple[Tool, ...], state: Tensor) -> list[Tensor]:
+    def _shown(self, points: Tensor, tools: Sequence[Tool], state: Tensor | None) -> list[Tensor]:
         check_in_world(points)  # Afterwards such a cloud could not be told from one that is out of sight.
+        if state is None:
+            if tools:
+                raise ValueError("A sensor needs the state of the tools that it is given.")
+            state = points[:, 0]  # It is not read, but a kernel takes no empty array.
         radius = (self.volume / points.shape[1]) ** (1 / 3)
-        return [shown_particles(points, tools, state, camera, radius) for camera in self.cameras]
+        with own_settings(device=points.device):
+            return [shown_particles(points, tuple(tools), state, camera, radius) for camera in self.cameras]
 
 
 class CameraPoints(_Cameras):
@@ -66,7 +73,7 @@ class CameraPoints(_Cameras):
         """The same cameras, with nothing left to chance."""
         return CameraPoints(cameras=self.cameras, volume=self.volume, n_points=self.n_points)
 
-    def _observe(self, points: Tensor, tools: tuple[Tool, ...], state: Tensor) -> Tensor:
+    def observe(self, points: Tensor, tools: Sequence[Tool] = (), state: Tensor | None = None) -> Tensor:
         cloud = self._seen(points, torch.cat([image.flatten(1) for image in self._shown(points, tools, state)], 1))
         if self.noise:
             cloud = (cloud + torch.from_numpy(self._generator.normal(0, self.noise, cloud.shape)).to(cloud)).clamp(0, 1)
@@ -99,7 +106,7 @@ class DepthImages(_Cameras):
     def shape(self, n_particles: int) -> tuple[int, ...]:
         return len(self.cameras), self.cameras[0].height, self.cameras[0].width
 
-    def _observe(self, points: Tensor, tools: tuple[Tool, ...], state: Tensor) -> Tensor:
+    def observe(self, points: Tensor, tools: Sequence[Tool] = (), state: Tensor | None = None) -> Tensor:
         images = []
         for shown, camera in zip(self._shown(points, tools, state), self.cameras, strict=True):
             depths = ((points - points.new_tensor(camera.position)) * points.new_tensor(camera.axes[2])).sum(-1)

@@ -1,5 +1,6 @@
 """Sensors from which nothing is hidden."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import torch
@@ -20,7 +21,7 @@ class AllPoints(Sensor):
     def shape(self, n_particles: int) -> tuple[int, ...]:
         return n_particles, 3
 
-    def _observe(self, points: Tensor, tools: tuple[Tool, ...], state: Tensor) -> Tensor:
+    def observe(self, points: Tensor, tools: Sequence[Tool] = (), state: Tensor | None = None) -> Tensor:
         return points
 
     def record(self) -> None:
@@ -38,7 +39,7 @@ class TrackedPoints(Sensor):
     def shape(self, n_particles: int) -> tuple[int, ...]:
         return self.n_points, 3
 
-    def _observe(self, points: Tensor, tools: tuple[Tool, ...], state: Tensor) -> Tensor:
+    def observe(self, points: Tensor, tools: Sequence[Tool] = (), state: Tensor | None = None) -> Tensor:
         n = points.shape[1]
         chosen = shuffled(n, self.subset_seed)[: limits.count("n_points", self.n_points, n)]
         return points.index_select(1, torch.from_numpy(chosen).to(points.device))

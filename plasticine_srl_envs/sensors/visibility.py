@@ -23,8 +23,7 @@ def shown_particles(points: Tensor, tools: tuple[Tool, ...], state: Tensor, came
     shown = torch.full(size, -1, dtype=torch.int64, device=device)
     arguments = {
         "points": points.detach().float().contiguous(),
-        # A kernel takes no empty array, so without tools it is given some that it does not read.
-        "state": (state if tools else points[:, 0]).detach().to(device, torch.float32).contiguous(),
+        "state": state.detach().to(device, torch.float32).contiguous(),
         "camera": torch.cat([rays.camera_row(camera), torch.tensor([radius], dtype=torch.float32)]).to(device),
         "rows": torch.empty(batch, len(tools) or 1, rays.TOOL_ROW, dtype=torch.float32, device=device),
         "nearest": torch.full(size, MISS, dtype=torch.float32, device=device),

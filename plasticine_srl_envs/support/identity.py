@@ -13,46 +13,56 @@ import torch
 from torch import Tensor, nn
 
 _LONGEST = 60
+#: Each object met so far, by its id, with its text. Holding it keeps the id from being used again.
+_Met = dict[int, tuple[Any, str]]
 
 
 def describe(value: Any) -> str:
     """Short values read as they are written. Of long ones there is the type and a digest."""
-    text = _text(value, ())
-    return text if len(text) <= _LONGEST else f"<{type(value).__name__} {_digest(text.encode())}>"
+    return _text(value, {})
 
 
 def layout(module: nn.Module) -> str:
     """A digest of all that a module is, except the values that its `state_dict` holds."""
-    return _digest(_layout(module, ()).encode())
+    return _layout(module, {})
 
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _layout(module: nn.Module, within: tuple[int, ...]) -> str:
+def _layout(module: nn.Module, met: _Met) -> str:
     saved, usual = {name: getattr(v, "shape", None) for name, v in module.state_dict().items()}, vars(nn.Module())
     parts = [
         (name, type(part), {key: value for key, value in vars(part).items() if key not in usual})
         for name, part in module.named_modules()
     ]
     unsaved = {name: buffer for name, buffer in module.named_buffers() if name not in saved}
-    return _text([parts, saved, unsaved], (*within, *map(id, module.modules())))
+    met |= {id(part): (part, "...") for part in module.modules() if id(part) not in met}
+    return _text([parts, saved, unsaved], met)
 
 
-def _text(value: Any, within: tuple[int, ...]) -> str:
-    """`within` holds the objects that contain this one, which may lead back to them."""
+def _text(value: Any, met: _Met) -> str:
+    if id(value) not in met:
+        met[id(value)] = value, "..."  # What it holds may lead back to it.
+        try:
+            text = _in_full(value, met)
+        except Exception:  # Any object may come here, and one that cannot be taken apart may say so in any way.
+            text = re.sub(r" at 0x\w+", "", repr(value))
+        met[id(value)] = value, text if len(text) <= _LONGEST else f"<{type(value).__name__} {_digest(text.encode())}>"
+    return met[id(value)][1]
+
+
+def _in_full(value: Any, met: _Met) -> str:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if value is None or isinstance(value, int | float | complex | str | bytes | enum.Enum):
         return repr(value)
-    if id(value) in within:
-        return "..."
 
     def text(item: Any) -> str:
-        return _text(item, (*within, id(value)))
+        return _text(item, met)
 
     if isinstance(value, os.PathLike):
         return repr(os.fspath(value))
@@ -69,7 +79,7 @@ def _text(value: Any, within: tuple[int, ...]) -> str:
         array = value.astype(np.float32) if value.dtype.kind == "f" else value
         return text(array.tolist()) if array.dtype.hasobject else f"{list(array.shape)}:{_digest(array.tobytes())}"
     if isinstance(value, nn.Module):
-        return _layout(value, within) + text(value.state_dict())
+        return _layout(value, met) + text(value.state_dict())
     if isinstance(value, torch.device):
         return "device"  # Where the work is done does not change what it is.
     if isinstance(value, types.CodeType):
@@ -78,8 +88,5 @@ def _text(value: Any, within: tuple[int, ...]) -> str:
         return text([value.__code__, value.__defaults__, [cell.cell_contents for cell in value.__closure__ or ()]])
     if isinstance(value, type | types.FunctionType | types.ModuleType):
         return value.__name__  # Without its module, which is `__main__` or not by how a script is run.
-    try:
-        parts = value.__reduce_ex__(2)  # What a copy would be made from.
-    except (TypeError, RuntimeError):
-        return re.sub(r" at 0x\w+", "", repr(value))
+    parts = value.__reduce_ex__(2)  # What a copy would be made from.
     return parts if isinstance(parts, str) else text([*parts[:3], *(list(rest or ()) for rest in parts[3:5])])

@@ -45,9 +45,9 @@ class _UsualNumbers:
             if not self._inside:
                 self._undo.callback(torch.set_default_dtype, torch.get_default_dtype())
                 torch.set_default_dtype(torch.float32)
-                for place in (*_BACKENDS, *_PRODUCTS) if _precision_of else ():
-                    self._undo.callback(_set_precision_of, *place, _precision_of(*place))
-                    _set_precision_of(*place, "none")
+                for backend, product in (*_BACKENDS, *_PRODUCTS) if _precision_of else ():
+                    self._undo.callback(_set_precision_of, backend, product, _precision_of(backend, product))
+                    _set_precision_of(backend, product, "none")
                 # Only now: torch has no answer to this while a backend has a precision of its own.
                 if (precision := torch.get_float32_matmul_precision()) != "highest":
                     self._undo.callback(torch.set_float32_matmul_precision, precision)
