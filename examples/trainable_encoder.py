@@ -19,7 +19,7 @@ from plasticine_srl_envs.wrappers import LearnedObservation
 
 
 class PointNet(nn.Module):
-    """Any module that is built with no arguments and maps (batch, n, 3) to (batch, latent)."""
+    """Any module that maps (batch, n, 3) to (batch, latent)."""
 
     def __init__(self) -> None:
         super().__init__()
