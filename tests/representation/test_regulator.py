@@ -48,7 +48,7 @@ def test_every_point_is_freed_by_the_least_move_and_free_ones_stay(scene, dtype)
     axes = np.linspace([0.44, 0.0025, 0.44], [0.56, 0.08, 0.56], 60).T
     lattice = torch.tensor(list(itertools.product(*axes)))
     by_search = torch.cdist(points[~was_free].double(), lattice[is_free(tools, state, lattice)]).amin(1)
-    assert ((freed - points)[~was_free].norm(dim=-1) <= by_search + 2e-4).all()
+    assert ((freed - points)[~was_free].norm(dim=-1) <= by_search + 5e-5).all()
 
 
 @pytest.mark.parametrize("scene", ["sphere, pillar and floor", "overlapping chopsticks"])
@@ -61,8 +61,20 @@ def test_the_gradient_through_freeing_is_exact(scene):
 
     expected = slope(weighted, points, like(points), 1e-8)
     assert (torch.autograd.grad(weighted(points), points)[0] * like(points)).sum().item() == pytest.approx(
-        expected, rel=1e-4
+        expected, rel=2e-7
     )
+
+
+def test_freeing_works_in_inference_mode_and_refuses_the_derivatives_that_it_lacks():
+    tools, state = SCENES["sphere on the floor"][0], torch.tensor([SCENES["sphere on the floor"][1]]).double()
+    points = around(30)
+    with torch.inference_mode():
+        inferred = free(points.clone(), tools, state.clone())
+    assert torch.equal(inferred, free(points, tools, state))
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        torch.autograd.functional.vhp(lambda p: free(p, tools, state).sum(), points, like(points))
+    with pytest.raises(NotImplementedError, match="tools' state"):
+        free(points, tools, state.requires_grad_()).sum().backward()
 
 
 def test_each_decoded_point_takes_the_state_of_its_match():

@@ -5,11 +5,11 @@ import torch
 from support import like
 from torch import nn
 
-from plasticine_srl_envs.representation import Encoder, Training, methods, train
+from plasticine_srl_envs.representation import Encoder, MethodSettings, Training, methods, train
 from plasticine_srl_envs.representation.building import build_method
 from plasticine_srl_envs.representation.trainer import Trainer
 from plasticine_srl_envs.storage import runs, tensors
-from plasticine_srl_envs.storage.datasets import Dataset
+from plasticine_srl_envs.storage.datasets import Dataset, Windows
 from plasticine_srl_envs.tasks.task import Task
 
 
@@ -22,6 +22,15 @@ class SmallNet(nn.Module):
         return self.net(points).amax(1)
 
 
+class Weighted(methods.Forward):
+    @dataclasses.dataclass(frozen=True)
+    class Settings(MethodSettings):
+        weight: float = 1.0
+
+    def loss(self, batch, progress):
+        return self.settings.weight * super().loss(batch, progress)
+
+
 def trained(dataset, kind, updates, network=None, **settings):
     settings = Training(epochs=1, device="cpu", **settings)
     trainer = Trainer(Dataset(dataset), build_method(Dataset(dataset), kind, settings, network), settings)
@@ -32,12 +41,16 @@ def trained(dataset, kind, updates, network=None, **settings):
     return trainer, before
 
 
-@pytest.mark.parametrize("kind", [methods.AutoEncoder, methods.E2C, methods.Forward])
-def test_the_validation_loss_falls(data, kind):
+@pytest.mark.parametrize(
+    ("kind", "share"),
+    [(methods.AutoEncoder, 0.5), pytest.param(methods.E2C, 0.5, marks=pytest.mark.slow), (methods.Forward, 0.04)],
+)
+def test_the_validation_loss_falls(data, kind, share):
     trainer, before = trained(data(), kind, 70, batch_size=8, learning_rate=3e-4)
-    assert trainer.validate() < 0.7 * before
+    assert trainer.validate() < share * before
 
 
+@pytest.mark.slow
 def test_a_short_run_at_the_default_rate_does_not_undo_the_decoders_start(data):
     dataset, settings = Dataset(data()), Training(epochs=3, device="cpu")
     trainer = Trainer(dataset, build_method(dataset, methods.AutoEncoder, settings), settings)
@@ -62,17 +75,40 @@ def test_a_new_decoder_learns_where_the_particles_go(data, checkpoint):
     assert error() < 0.2 * before
 
 
-def test_inverse_predicts_actions_better_than_their_mean(data):
+@pytest.mark.slow
+def test_inverse_predicts_actions_far_better_than_their_mean(data):
     trainer, before = trained(data(), methods.Inverse, 120, batch_size=16)
     mean, actions = (torch.cat([b.actions for b in trainer.batches(split)]) for split in ("train", "validation"))
-    assert trainer.validate() < min(0.7 * before, (actions - mean.mean(0)).square().mean())
+    assert trainer.validate() < 0.85 * min(before, (actions - mean.mean(0)).square().mean())
+
+
+def test_inverse_recovers_actions_that_only_the_motion_shows(data):
+    """Most simulated actions touch nothing. These are all drawn afresh, and each shifts and stretches the cloud."""
+    dataset = Dataset(data())
+    starts = dataset.read(dataset.windows("train")[::10], 0, torch.zeros(())).points[:, 0]
+    method = build_method(dataset, methods.Inverse, Training(), SmallNet).eval()
+    generator, optimizer = torch.Generator().manual_seed(0), torch.optim.Adam(method.parameters(), 3e-3)
+
+    def error():
+        """As a share of that of guessing the mean, which is a third."""
+        actions = 2 * torch.rand(len(starts), 1, 6, generator=generator) - 1
+        moved = starts + 0.01 * actions[..., :3]
+        moved = moved + 0.01 * actions[..., 3:] * (starts - starts.mean(1, True)) / starts.std(1, keepdim=True)
+        batch = Windows(torch.stack([starts, moved], 1), torch.zeros(len(starts), 2, 21), actions, None)
+        return 3 * method.loss(batch, 1)
+
+    for _ in range(200):
+        optimizer.zero_grad()
+        error().backward()
+        optimizer.step()
+    assert sum(error().item() for _ in range(5)) / 5 < 0.02
 
 
 def test_cfm_picks_the_true_next_state_far_above_chance(data):
     trainer, before = trained(data(), methods.CFM, 50, batch_size=16)
-    assert trainer.validate() < 0.7 * before
+    assert trainer.validate() < 0.5 * before
     scores = trainer.method.scores(next(trainer.batches("validation")))
-    assert (scores.argmax(1) == torch.arange(16)).float().mean() > 6 / 16
+    assert (scores.argmax(1) == torch.arange(16)).float().mean() > 8 / 16
 
 
 class RolloutOnly(methods.DiffSRL):
@@ -80,12 +116,12 @@ class RolloutOnly(methods.DiffSRL):
         return 0.0
 
 
-@pytest.mark.parametrize("kind", [methods.DiffSRL, RolloutOnly])
+@pytest.mark.parametrize("kind", [pytest.param(methods.DiffSRL, marks=pytest.mark.slow), RolloutOnly])
 def test_diffsrl_learns_and_so_does_the_simulators_gradient_alone(data, checkpoint, kind, tmp_path):
     # Without the decoder, whose regression would leave these few updates nothing to learn.
     Encoder.load(checkpoint("autoencoder", "Rope")).save(init := tmp_path / "encoder.safetensors")
     trainer, before = trained(data(), kind, 40, init=init, horizon=2, batch_size=6, learning_rate=3e-4)
-    assert trainer.validate() < 0.85 * before
+    assert trainer.validate() < 0.6 * before
     assert not torch.equal(trainer.method.encoder.network.lift.weight, Encoder.load(init).network.lift.weight)
 
 
@@ -103,7 +139,7 @@ def test_the_weights_gradient_through_the_simulator_agrees_with_finite_differenc
             for step in (1e-7, -2e-7, 1e-7):
                 weights += step * direction
                 losses.append(method.loss(batch, 1).item())
-        assert (weights.grad * direction).sum().item() == pytest.approx((losses[0] - losses[1]) / 2e-7, rel=1e-3)
+        assert (weights.grad * direction).sum().item() == pytest.approx((losses[0] - losses[1]) / 2e-7, rel=3e-8)
 
 
 def test_a_window_that_gives_nan_is_dropped_and_counted(data, checkpoint):
@@ -154,6 +190,31 @@ def test_the_checkpoint_has_the_weights_of_the_best_epoch(data, tmp_path, monkey
     path = train(data(), tmp_path / "run", "forward", Training(epochs=3, batch_size=150), SmallNet)
     assert len(set(digests)) == 4
     assert tensors.weights_digest(Encoder.load(path).network) == digests[2]
+
+
+def test_a_methods_own_settings_reach_it_and_are_part_of_the_run(data, tmp_path):
+    def built(kind, own=None, **flags):
+        return build_method(Dataset(data()), kind, Training(**flags), SmallNet, own).settings
+
+    own = methods.DiffSRL.Settings(horizon=2, matching=False)
+    assert built(methods.DiffSRL, horizon=2, matching=False) == built(methods.DiffSRL, own) == own
+    assert not hasattr(built(methods.CFM, horizon=2), "horizon")
+    with pytest.raises(ValueError, match="horizon is set in Training and differs"):
+        built(methods.DiffSRL, own, horizon=3)
+    with pytest.raises(ValueError, match=r"CFM takes method_settings=CFM\.Settings"):
+        built(methods.CFM, own)
+
+    def run(**own):
+        settings = Training(epochs=1, batch_size=50)
+        return train(
+            data("Chopsticks"), tmp_path, Weighted, settings, SmallNet, method_settings=Weighted.Settings(**own)
+        )
+
+    run(weight=0)
+    assert runs.results(tmp_path)["validation_losses"] == [0, 0]
+    for other in ({}, {"weight": 2}):
+        with pytest.raises(FileExistsError, match="other settings"):
+            run(**other)
 
 
 def test_mismatches_are_named(data, checkpoint, tmp_path):
