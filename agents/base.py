@@ -1,22 +1,69 @@
 """What the agents have in common."""
 
+import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
-from gymnasium import spaces
-from torch import nn
+from torch import Tensor, nn
 
+from plasticine_srl_envs.pointcloud.arrays import as_tensor
 from plasticine_srl_envs.storage import tensors
 from plasticine_srl_envs.support import limits
+from plasticine_srl_envs.support.devices import CPU
+from plasticine_srl_envs.support.isolation import own_settings
+from plasticine_srl_envs.tasks.names import TEST_EPISODES, same_task
+from plasticine_srl_envs.tasks.scene import check_keys
+from plasticine_srl_envs.tasks.state import EpisodeState
+from plasticine_srl_envs.tasks.task import Task
 from plasticine_srl_envs.wrappers.base import FINGERPRINT_VERSION
 
-from .chain import unwrap
+from .chain import Chain, unwrap
+from .recall import Moment, Recall
+from .rollout import roll_out
 
 EPISODES = 200
-_A = TypeVar("_A", bound="Agent")
+#: `evaluate` plays at most this many particles at once.
+_MOST_PARTICLES = 50_000
+_A, _S = TypeVar("_A", bound="Agent"), TypeVar("_S", bound="Settings")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """An agent's constructor takes these as keywords."""
+
+    @classmethod
+    def of(cls: type[_S], given: Mapping[str, Any], **defaults: Any) -> _S:
+        """None stands for the default."""
+        check_keys(dict(given), [field.name for field in dataclasses.fields(cls)])
+        return cls(**defaults | {name: value for name, value in given.items() if value is not None})
+
+    def check(self, test: Callable[..., Any], *names: str, **options: Any) -> None:
+        for name in names:
+            object.__setattr__(self, name, test(name, getattr(self, name), **options))
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """How some episodes ended: each one's return, and its last `info` by key."""
+
+    returns: np.ndarray
+    infos: dict[str, np.ndarray]
+
+    @property
+    def progress(self) -> float:
+        return float(self.infos["progress"].mean())
+
+    @property
+    def success(self) -> float:
+        return float(self.infos["is_success"].mean())
+
+    def __repr__(self) -> str:
+        toward_goal = f"progress {self.progress:.2f}, success {self.success:.0%}, " if self.infos else ""
+        return f"{toward_goal}return {self.returns.mean():.1f}, over {len(self.returns)} test episodes".capitalize()
 
 
 class Agent:
@@ -27,8 +74,9 @@ class Agent:
     #: All that `predict` needs, and the optimisers that train it.
     model: nn.Module
     optimizers: list[torch.optim.Optimizer]
-    #: The constructor's arguments, apart from the env.
-    settings: dict[str, Any]
+    settings: Settings
+    #: None for a policy that needs only the present observation.
+    _recall: Recall | None
 
     def __init__(self, env: Any, seed: int | None) -> None:
         self.env, self.chains = env, unwrap(env)
@@ -38,41 +86,116 @@ class Agent:
         #: The return of each episode so far.
         self.returns: list[float] = []
 
-    def _observation_size(self) -> int:
-        wrappers = self.chains[0].wrappers
-        if not (wrappers and isinstance(space := wrappers[-1].observation_space, spaces.Box)):
-            raise ValueError(
-                f"{type(self).__name__} needs a flat observation; wrap the env in a LatentObservation, "
-                "such as DownsampleObservation."
-            )
-        return space.shape[0]
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The constructor's, apart from the env."""
+        return {"seed": self.seed, **dataclasses.asdict(self.settings)}
 
-    def _require_env(self) -> None:
+    @property
+    def default_episodes(self) -> int:
+        """How many `learn` trains for, unless it is told."""
+        return EPISODES
+
+    def _not_flat(self) -> ValueError:
+        return ValueError(
+            f"{type(self).__name__} needs a flat observation; wrap the env in a LatentObservation, "
+            "such as DownsampleObservation."
+        )
+
+    def _first_chain(self) -> Chain:
         if not self.chains:
             raise ValueError("This model was loaded without an env, so it can only predict; pass one to load.")
+        return self.chains[0]
 
-    def learn(self: _A, episodes: int = EPISODES) -> _A:
+    def learn(self: _A, episodes: int | None = None) -> _A:
         """Train for this many more episodes."""
-        self._require_env()
-        for _ in range(limits.count("episodes", episodes, least=0)):
-            self.returns.append(self._episode())
+        task = self._first_chain().task
+        if not task.has_target and type(task).reward is Task.reward and type(task).reset is Task.reset:
+            raise ValueError(
+                "This task has no target, so there is no reward to learn from. Give it one, or its own reward()."
+            )
+        with own_settings(grad=True, device=task.device):
+            for _ in range(self.default_episodes if episodes is None else limits.count("episodes", episodes, least=0)):
+                self.returns.append(self._episode())
         return self
 
     def _episode(self) -> float:
         """Play an episode and learn from it. Returns its return."""
         raise NotImplementedError
 
+    # ---- Acting
+
+    def _act(self, moment: Moment) -> np.ndarray:
+        """The task's actions (batch, action)."""
+        raise NotImplementedError
+
+    def _rows(self, observation: Any) -> tuple[np.ndarray, tuple[int, ...]]:
+        """An observation or a batch as rows (batch, size), and the shape of that batch."""
+        raise NotImplementedError
+
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
     ) -> tuple[np.ndarray, Any]:
-        """The action for an observation or a batch, and the `state` to pass in next time, as in Stable-Baselines3."""
-        raise NotImplementedError
+        """The action for an observation or a batch, and the `state` to pass in next time, as in Stable-Baselines3.
+
+        Without `state`, it goes on from its last call if the observation follows from that.
+        """
+        with own_settings(grad=False, device=self.chains[0].task.device if self.chains else CPU):
+            now, batch = self._rows(observation)
+            starts = None if episode_start is None else np.broadcast_to(np.asarray(episode_start, bool), len(now))
+            if state is not None:
+                moment = Moment(np.where(False if starts is None else starts, 0, state[0]), now, state[1])
+            else:
+                moment = self._recall.moment(now, starts) if self._recall else Moment(np.zeros(len(now), int), now, now)
+            actions = self._act(moment)
+            if self._recall:
+                self._recall.keep(moment, actions, stateless=state is None)
+        return self._outer(actions).reshape(*batch, -1), (moment.steps + 1, now)
+
+    def _outer(self, actions: np.ndarray) -> np.ndarray:
+        return self.chains[0].outer_actions(actions)
+
+    def evaluate(self, episodes: int | None = None) -> Outcome:
+        """Play the task's test episodes, which training never draws, with no exploration noise.
+
+        Args:
+            episodes: by default all 100, or one if every episode starts alike. Each env of a `SyncVectorEnv` plays them.
+        """
+        task = self._first_chain().task
+        count = limits.count(
+            "episodes", (TEST_EPISODES if task.varies else 1) if episodes is None else episodes, TEST_EPISODES
+        )
+        group, outcomes = max(1, _MOST_PARTICLES // task.n_particles), []
+        with own_settings(grad=False, device=task.device):
+            for chain in self.chains:
+                chain.require_followed(rewards=False)
+                outcomes += [
+                    self._test(chain, range(first, min(first + group, count))) for first in range(0, count, group)
+                ]
+        infos = {key: np.concatenate([each.infos[key] for each in outcomes]) for key in outcomes[0].infos}
+        return Outcome(np.concatenate([each.returns for each in outcomes]), infos)
+
+    def _test(self, chain: Chain, episodes: range) -> Outcome:
+        frames: list[np.ndarray] = []
+
+        def act(step: int, state: EpisodeState) -> Tensor:
+            frames[:] = *frames[-1:], self._rows(chain.observe(state))[0]
+            return torch.from_numpy(self._act(Moment(np.full(state.batch, step), frames[-1], frames[0])))
+
+        # A task of the user's may draw from the generators whatever the episode.
+        generators = [np.random.default_rng([TEST_EPISODES, each]) for each in episodes]
+        chain.seed_noise(np.random.default_rng([TEST_EPISODES, episodes[0], 1]))
+        rollout = roll_out(chain, act, chain.task.reset(len(episodes), generator=generators, episode=episodes))
+        return Outcome(rollout.returns.numpy(force=True), chain.task.info(rollout.states[-1]))
+
+    # ---- Saving
 
     def progress(self) -> dict[str, Any]:
         """All that `resume` needs."""
         optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
         return {"returns": self.returns, "model": self.model.state_dict(), "optimizers": optimizers}
 
+    @own_settings(grad=False)
     def resume(self, progress: Mapping[str, Any]) -> None:
         self.returns = progress["returns"]
         self.model.load_state_dict(progress["model"])
@@ -80,27 +203,40 @@ class Agent:
             tensors.restore_optimizer(optimizer, saved)
 
     def _header(self) -> dict[str, Any]:
-        self._require_env()
-        spec = getattr(self.env, "spec", None)
+        chain, spec = self._first_chain(), getattr(self.env, "spec", None)
         env = spec and {
             "id": spec.id,
             "kwargs": {k: v for k, v in spec.kwargs.items() if isinstance(v, str | int | float)},
         }
-        seen = {"observation": self.chains[0].fingerprint(FINGERPRINT_VERSION), "fingerprint": FINGERPRINT_VERSION}
-        return {"agent": self.kind, "settings": self.settings, "env": env} | seen
+        seen = " > ".join([chain.task.file.identity, *chain.fingerprint(FINGERPRINT_VERSION)])
+        header = {"agent": self.kind, "settings": self.arguments, "env": env}
+        return header | {
+            "observation": seen,
+            "fingerprint": FINGERPRINT_VERSION,
+            "observes_goal": chain.task.observes_goal,
+        }
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As safetensors, with a fingerprint of the task and the wrappers."""
         tensors.save(path, "policy", self._header() | self.progress())
 
     @classmethod
+    @own_settings(grad=False)
     def _read(cls, path: str | os.PathLike[str], env: Any) -> dict[str, Any]:
         saved = tensors.load(path, "policy")
         if saved["agent"] != cls.kind:
             raise ValueError(f"{path} holds a policy of {saved['agent']}, not of {cls.kind}.")
-        version = saved.get("fingerprint", 1)
-        if env is not None and (found := unwrap(env)[0].fingerprint(version)) != saved["observation"]:
-            raise ValueError(f"{path} was trained on {saved['observation']}, but this env is {found}.")
+        for chain in unwrap(env)[:1] if env is not None else ():
+            identity, seen = (
+                chain.task.file.identity,
+                "".join(f" > {each}" for each in chain.fingerprint(saved.get("fingerprint", 1))),
+            )
+            if not (
+                saved["observation"].endswith(seen) and same_task(saved["observation"].removesuffix(seen), identity)
+            ):
+                raise ValueError(f"{path} was trained on {saved['observation']}, but this env is {identity}{seen}.")
+            if (shown := saved.get("observes_goal", False)) != chain.task.observes_goal:
+                raise ValueError(f"{path} was trained with observe_goal={shown}, and this env has the other.")
         return saved
 
     @classmethod
@@ -112,7 +248,9 @@ class Agent:
         return agent
 
 
-def step_counts(batch: int, state: Any, episode_start: Any) -> np.ndarray:
-    """How far into its episode each env is, from the first item of `predict`'s state."""
-    steps = np.zeros(batch, int) if state is None else np.asarray(state[0])
-    return steps if episode_start is None else np.where(episode_start, 0, steps)
+def rows_of(observation: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, tuple[int, ...]]:
+    """For `Agent._rows`, where one observation has this shape."""
+    array = as_tensor("observation", observation).numpy(force=True)
+    if array.shape[-len(shape) :] != shape or array.ndim > len(shape) + 1:
+        raise ValueError(f"The policy takes observations of shape {shape}, not {array.shape}.")
+    return array.reshape(-1, int(np.prod(shape))).astype(np.float32), array.shape[: -len(shape)]

@@ -1,81 +1,61 @@
-"""A differentiable episode."""
+"""Playing a batch of episodes through a chain, with or without gradients."""
 
-import math
-import warnings
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from plasticine_srl_envs.physics.simulator import State
-from plasticine_srl_envs.support import limits
+from plasticine_srl_envs.tasks.state import EpisodeState
+from plasticine_srl_envs.tasks.task import Task
 
 from .chain import Chain
 
-#: Gradients are cut to this norm, which most exceed, so that one wild gradient cannot stall Adam.
-_MOST_NORM = 1.0
-GUIDE_SOFTNESS = 200.0
-
 
 class Rollout(NamedTuple):
-    """`objective` is what to descend, summed over the steps; `returns` are the env's. Both are (batch,)."""
+    """
+    Attributes:
+        objective: what to descend: the guide's return, negated (batch,).
+        returns: the env's (batch,).
+        diverged: which envs did (batch,). Each stays in its last sound state, and earns no more.
+        states: from the start on, and `actions` (batch, action) between them. They have no gradients.
+    """
 
     objective: Tensor
     returns: Tensor
-    states: list[State]
+    diverged: np.ndarray
+    states: list[EpisodeState]
     actions: list[Tensor]
 
 
 def roll_out(
-    chain: Chain, act: Callable[[int, State], Tensor], guide: str | None = None, guide_softness: float = 0.0
+    chain: Chain, act: Callable[[int, EpisodeState], Tensor], state: EpisodeState, guide: Task | None = None
 ) -> Rollout:
-    """Play an episode with `act(step, state)`. If the simulation diverges, it ends there, as the env's would.
-
-    Args:
-        guide: the form of the contact loss in the objective, if not the env's own.
-        guide_softness: for the gradient of an env whose softness is 0. Contact there is all or nothing, so the
-            exact gradient does not know that moving a tool makes it touch more material.
-    """
-    task = chain.task
-    softened = None if task.softness else task.scene.simulator(guide_softness, task.dtype, task.device)
-    state = task.reset(chain.batch)
-    start = previous = task.loss(state).total
-    objective, returns, states, actions = torch.zeros_like(start), torch.zeros_like(start), [state], list[Tensor]()
+    """Go on from `state` with `act(step, state)`, until the chain's horizon."""
+    objective = returns = torch.zeros(state.batch, dtype=torch.float64, device=chain.task.device)
+    running, diverged = np.ones(state.batch, bool), np.zeros(state.batch, bool)
+    states, actions = [state.detach()], []
     for step in range(chain.horizon):
         action = act(step, state)
-        state = task.simulator.step(state, action, softened)
-        loss = task.loss(state, guide).total
-        if not math.isfinite(loss.sum().item()):
-            warnings.warn("The simulation diverged, so the episode is truncated.", RuntimeWarning, stacklevel=2)
-            return Rollout(objective, returns + start - previous, states, actions)
+        if action.requires_grad and state.batch > 1:
+            action.register_hook(_without_ruined_envs)
+        after = chain.task.advance(state, action, guide, running)
+        earned, guided = after.reward.detach(), after.guide_reward
+        if running.all():
+            state = after.state
+        else:
+            mask = torch.from_numpy(running).to(chain.task.device)
+            state, earned, guided = after.state.where(mask, state), earned.where(mask, 0), guided.where(mask, 0)
+        objective, returns = objective - guided, returns + earned
         states.append(state.detach())
         actions.append(action.detach().clone())  # It may be a view of weights that are about to change.
-        previous = loss.detach() if guide in (None, task.contact_loss) else task.loss(states[-1]).total
-        objective, returns = objective + loss, returns + start - previous
-    return Rollout(objective, returns, states, actions)
+        diverged, running = diverged | after.diverged & running, running & ~after.truncated
+        if not running.any():
+            break
+    return Rollout(objective, returns, diverged, states, actions)
 
 
-def descent_settings(
-    seed: int, learning_rate: float, half_life: float, guide: str, guide_softness: float
-) -> dict[str, Any]:
-    if guide not in ("soft", "hard"):
-        raise ValueError(f"guide must be 'soft' or 'hard', not {guide!r}.")
-    return {
-        "seed": seed,
-        "learning_rate": limits.number("learning_rate", learning_rate, positive=True),
-        "half_life": limits.number("half_life", half_life, positive=True),
-        "guide": guide,
-        "guide_softness": limits.number("guide_softness", guide_softness, positive=False),
-    }
-
-
-def descend(optimizer: torch.optim.Optimizer, settings: Mapping[str, Any], episode: int) -> None:
-    """One step on the gradients that are there, cut to a norm. A gradient that is not finite is skipped, aloud."""
-    (group,) = optimizer.param_groups
-    group["lr"] = settings["learning_rate"] / (1 + episode / settings["half_life"])
-    if torch.nn.utils.clip_grad_norm_(group["params"], _MOST_NORM).isfinite():
-        optimizer.step()
-    else:
-        warnings.warn("An episode's gradient was not finite, so its update is skipped.", RuntimeWarning, stacklevel=2)
-    optimizer.zero_grad()
+def _without_ruined_envs(gradient: Tensor) -> Tensor:
+    """An env on its way to diverging can have an infinite gradient, which would void the whole batch's."""
+    return gradient.where(gradient.isfinite().all(-1, keepdim=True), 0)

@@ -1,7 +1,9 @@
 """Open-loop control, by gradient descent on the actions."""
 
 import dataclasses
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,15 +11,31 @@ from torch import nn
 
 from plasticine_srl_envs.pointcloud.arrays import as_tensor
 from plasticine_srl_envs.support import limits
+from plasticine_srl_envs.support.isolation import own_settings
 
-from .base import Agent, step_counts
-from .rollout import GUIDE_SOFTNESS, Rollout, descend, descent_settings, roll_out
+from .base import rows_of
+from .descent import DescendingAgent, DescentSettings
+from .recall import Moment, Recall
+from .rollout import Rollout
 
-LEARNING_RATE = 0.04
+
+@dataclass(frozen=True, kw_only=True)
+class TrajectorySettings(DescentSettings):
+    """`spread` is that of the random noise on the first actions."""
+
+    learning_rate: float = 0.04
+    half_life: float = 60.0
+    spread: float = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check(limits.number, "spread", positive=False)
 
 
-class TrajectoryOptimizer(Agent):
+class TrajectoryOptimizer(DescendingAgent):
     """Adam on an episode's actions, from near zero. It observes nothing, so it plays the same actions every time.
+
+    On a task that varies, it plans for the episode that `env.reset(seed=seed)` draws.
 
     Example:
         >>> optimizer = TrajectoryOptimizer(gym.make("PlasticineRope-v0"), seed=0).learn(episodes=200)
@@ -25,66 +43,55 @@ class TrajectoryOptimizer(Agent):
         (50, 6)
 
     Args:
-        learning_rate: at the start. It halves after `half_life` episodes, and goes on falling as 1 / episodes.
-        guide: the contact loss that gradients follow. `returns` are always the env's own.
-        guide_softness: the softness that gradients follow if the env's is 0. Episodes are always played at the env's.
-        spread: of the random noise on the first actions.
         actions: to start from (steps, action), in place of zero.
+        **settings: the fields of `TrajectorySettings`.
     """
 
     kind = "trajectory"
     model: nn.ParameterDict
+    settings: TrajectorySettings
 
-    def __init__(
-        self,
-        env: Any,
-        seed: int | None = None,
-        learning_rate: float = LEARNING_RATE,
-        half_life: float = 60.0,
-        guide: Literal["soft", "hard"] = "soft",
-        guide_softness: float = GUIDE_SOFTNESS,
-        spread: float = 0.01,
-        actions: Any = None,
-    ) -> None:
+    @own_settings(grad=True)
+    def __init__(self, env: Any, seed: int | None = None, *, actions: Any = None, **settings: Any) -> None:
         super().__init__(env, seed)
-        if len(self.chains) > 1:
-            raise ValueError("TrajectoryOptimizer plans for one task; give it a single env.")
-        self.settings = descent_settings(self.seed, learning_rate, half_life, guide, guide_softness)
-        self.settings["spread"] = limits.number("spread", spread, positive=False)
-        self._chain = chain = dataclasses.replace(self.chains[0], batch=1)
-        first = np.random.default_rng(self.seed).uniform(-spread, spread, (chain.horizon, chain.task.action_size))
+        chain, self.settings = self.chains[0], TrajectorySettings.of(settings)
+        if len(self.chains) > 1 or (chain.batch > 1 and chain.is_recorded):
+            raise ValueError("TrajectoryOptimizer plans one episode; give it a single env.")
+        self.chains = [dataclasses.replace(chain, batch=1)]
+        self._require_memory(1)
+        spread, task = self.settings.spread, chain.task
+        first = np.random.default_rng(self.seed).uniform(-spread, spread, (chain.horizon, task.action_size))
         if actions is not None:
             if (actions := as_tensor("actions", actions)).shape != first.shape:
                 raise ValueError(f"actions must have shape {first.shape}, not {tuple(actions.shape)}.")
-            first = (first + actions.detach().cpu().numpy()).clip(-1, 1)
+            first = (first + chain.inner_actions(actions.numpy(force=True))).clip(-1, 1)
         self.model = nn.ParameterDict({"plan": torch.tensor(first), "best": torch.tensor(first)})
         self.model["best"].requires_grad_(False)
         self.optimizers = [torch.optim.Adam([self.model["plan"]], betas=(0.9, 0.99))]
         #: The latest episode.
         self.rollout: Rollout | None = None
+        self._recall = Recall.of(chain, chain.parts or {"tools": slice(0, task.tools_size)})
 
     @property
     def actions(self) -> np.ndarray:
-        """Of the best episode so far (steps, action)."""
-        return self.model["best"].numpy().astype(np.float32)
+        """Of the best episode so far (steps, action), as the env takes them."""
+        return self._outer(self.model["best"].numpy())
 
     def _episode(self) -> float:
-        plan, settings = self.model["plan"], self.settings
-        self.rollout = roll_out(
-            self._chain, lambda step, _: plan[step, None], settings["guide"], settings["guide_softness"]
-        )
+        plan = self.model["plan"]
+        played = plan.detach().clone()
+        (self.rollout,) = self._descend(lambda chain: lambda step, _: plan[step, None], self.seed)
         earned = self.rollout.returns.item()
         if earned >= max(self.returns, default=earned):
-            self.model["best"].copy_(plan.detach())
-        if self.rollout.objective.requires_grad:
-            self.rollout.objective.sum().backward()
-        descend(self.optimizers[0], settings, len(self.returns))
+            self.model["best"].copy_(played)
         plan.detach().clamp_(-1, 1)
         return earned
 
-    def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
-    ) -> tuple[np.ndarray, Any]:
-        batch = np.shape(observation["tools"] if isinstance(observation, dict) else observation)[:-1]
-        steps = step_counts(int(np.prod(batch)), state, episode_start)
-        return self.actions[np.minimum(steps, len(self.actions) - 1)].reshape(*batch, -1), (steps + 1,)
+    def _rows(self, observation: Any) -> tuple[np.ndarray, tuple[int, ...]]:
+        if isinstance(observation, Mapping):
+            return rows_of(observation["tools"], (self.chains[0].task.tools_size,))
+        return rows_of(observation, tuple(np.shape(observation)[-1:]))
+
+    def _act(self, moment: Moment) -> np.ndarray:
+        best = self.model["best"].numpy()
+        return best[np.minimum(moment.steps, len(best) - 1)]

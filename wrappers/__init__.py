@@ -2,7 +2,7 @@
 
 from .base import TorchObservation, VectorObservation
 from .camera import CameraObservation
-from .latent import BlindObservation, CentroidObservation, DownsampleObservation, LatentObservation
+from .latent import BlindObservation, CentroidObservation, DownsampleObservation, KeypointObservation, LatentObservation
 from .learned import (
     AutoEncoderObservation,
     CFMObservation,
@@ -24,6 +24,7 @@ __all__ = [
     "E2CObservation",
     "ForwardObservation",
     "InverseObservation",
+    "KeypointObservation",
     "LatentObservation",
     "LearnedObservation",
     "SB3VecEnv",

@@ -19,6 +19,7 @@ from plasticine_srl_envs.storage.tensors import weights_digest
 from plasticine_srl_envs.support import identity
 from plasticine_srl_envs.support.devices import CPU
 from plasticine_srl_envs.support.isolation import own_settings
+from plasticine_srl_envs.tasks.state import EpisodeState
 from plasticine_srl_envs.tasks.task import Task
 
 #: "points" (batch, n, 3) and "tools" (batch, k), and on some tasks "goal" (batch, m, 3) and "time" (batch, 1).
@@ -99,6 +100,10 @@ class TorchObservation(gym.ObservationWrapper, RecordConstructorArgs, metaclass=
     def transform(self, observation: Batch) -> Tensor | Batch:
         raise NotImplementedError
 
+    def privileged(self, state: EpisodeState) -> Batch:
+        """What it reads from the simulator itself, in place of those keys of the observation."""
+        return {}
+
     def seed_noise(self, seed: int) -> None:
         """Called when a reset has a seed."""
 
@@ -155,14 +160,21 @@ class TorchObservation(gym.ObservationWrapper, RecordConstructorArgs, metaclass=
         dtype = np.float32 if task.dtype == torch.float32 else np.float64
         return {key: torch.from_numpy(np.array(v, dtype, order="C")).to(task.device) for key, v in observations.items()}
 
-    def observations(self, observations: Mapping[str, np.ndarray]) -> Any:
-        """`transform`, on a batch of NumPy observations."""
+    def observations(self, observations: Mapping[str, np.ndarray], state: Callable[[], EpisodeState]) -> Any:
+        """`transform`, on a batch of NumPy observations. `state` gives theirs, if the wrapper needs it."""
         with own_settings(grad=False, device=self.task.device):
-            result = self.transform(self._tensors(observations))
+            result = self.transform(
+                {**self._tensors(observations), **(self.privileged(state()) if self._is_privileged else {})}
+            )
             return _each(lambda tensor: tensor.float().cpu().numpy(), result)
 
-    def observation(self, observation: Mapping[str, np.ndarray]) -> Any:
-        batch = self.observations({name: np.asarray(array)[None] for name, array in observation.items()})
+    @property
+    def _is_privileged(self) -> bool:
+        return type(self).privileged is not TorchObservation.privileged
+
+    def observation(self, observation: Mapping[str, np.ndarray], state: Any = None) -> Any:
+        rows = {name: np.asarray(array)[None] for name, array in observation.items()}
+        batch = self.observations(rows, state or (lambda: self.get_wrapper_attr("state")))
         return _each(lambda array: array[0], batch)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -210,14 +222,26 @@ class VectorObservation(VectorWrapper):
         single: Any = self.single
         return single.parts
 
+    def _state(self) -> EpisodeState:
+        base: Any = self.unwrapped
+        return base.state if hasattr(base, "task") else EpisodeState.cat(base.get_attr("state"))
+
+    def _final_state(self, index: int) -> EpisodeState:
+        base: Any = self.unwrapped
+        if not hasattr(base, "final_state"):
+            name = type(self.single).__name__
+            raise ValueError(f"Separate envs lose their last state in this autoreset_mode; wrap each in {name} itself.")
+        return base.final_state[index]
+
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        if (first := seed[0] if isinstance(seed, list) else seed) is not None:
-            self.single.seed_noise(first)
         observations, infos = self.env.reset(seed=seed, options=options)
-        return self.single.observations(observations), infos
+        if (first := next((each for each in np.ravel(seed) if each is not None), None)) is not None:
+            self.single.seed_noise(int(first))
+        return self.single.observations(observations, self._state), infos
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
         for index in np.flatnonzero(infos.get("_final_obs", ())):
-            infos["final_obs"][index] = self.single.observation(infos["final_obs"][index])
-        return self.single.observations(observations), rewards, terminated, truncated, infos
+            final = functools.partial(self._final_state, index)
+            infos["final_obs"][index] = TorchObservation.observation(self.single, infos["final_obs"][index], final)
+        return self.single.observations(observations, self._state), rewards, terminated, truncated, infos

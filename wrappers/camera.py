@@ -7,11 +7,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from plasticine_srl_envs.envs.episodes import camera_for
 from plasticine_srl_envs.rendering.camera import Camera
 from plasticine_srl_envs.sensors import CameraPoints, views
 from plasticine_srl_envs.storage.files import digest
 from plasticine_srl_envs.support import limits
+from plasticine_srl_envs.tasks.scene import camera_for
 
 from .base import Batch, TorchObservation
 

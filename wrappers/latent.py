@@ -12,6 +12,8 @@ from torch import Tensor
 from plasticine_srl_envs.sensors import TrackedPoints
 from plasticine_srl_envs.support import limits
 from plasticine_srl_envs.support.isolation import own_settings, seeded
+from plasticine_srl_envs.tasks.probes import KEYPOINTS
+from plasticine_srl_envs.tasks.state import EpisodeState
 
 from .base import Batch, TorchObservation
 
@@ -129,6 +131,24 @@ class DownsampleObservation(LatentObservation):
 
     def _fingerprint_1(self) -> str:
         return f"Downsample({self.n_points} of {self.points_space.shape[0]}, seed {self.sensor.subset_seed})"
+
+
+class KeypointObservation(LatentObservation):
+    """A privileged control: where eight fixed parts of the material are, and where they belong, from the simulator.
+
+    No sensor could tell that, so it shows how well a policy can do when seeing is no problem.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        keypoints = spaces.Box(0, 1, (KEYPOINTS, 3), np.float32)
+        self.input_spaces |= {key: keypoints for key in ("points", "goal") if key in self.input_spaces}
+
+    def privileged(self, state: EpisodeState) -> Batch:
+        return {"points": state.keypoints} | ({"goal": state.goals.keypoints} if state.goals else {})
+
+    def encode(self, points: Tensor) -> Tensor:
+        return points.flatten(1)
 
 
 class CentroidObservation(LatentObservation):

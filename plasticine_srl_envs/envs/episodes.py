@@ -64,6 +64,10 @@ class Episodes:
         self.infos: dict[str, np.ndarray] = {}
 
     @property
+    def have_started(self) -> bool:
+        return self._state is not None
+
+    @property
     def state(self) -> EpisodeState:
         if self._state is None:
             raise ResetNeeded("Call reset() first.")
@@ -71,7 +75,10 @@ class Episodes:
 
     @own_settings(grad=False)
     def reset(
-        self, generators: Sequence[np.random.Generator], options: Mapping[str, Any] | None, mask: np.ndarray | None = None
+        self,
+        generators: Sequence[np.random.Generator],
+        options: Mapping[str, Any] | None,
+        mask: np.ndarray | None = None,
     ) -> None:
         """Start the episodes in `mask` again, or all of them. Only their generators are drawn from."""
         options = {k: v for k, v in check_keys(dict(options or {}), _OPTIONS).items() if k != "reset_mask"}

@@ -51,6 +51,10 @@ class PlasticineEnv(gym.Env):
         self._episodes = Episodes(self.task, 1, render_mode)
 
     @property
+    def has_started(self) -> bool:
+        return self._episodes.have_started
+
+    @property
     def state(self) -> EpisodeState:
         """The whole current state, as a batch of one."""
         return self._episodes.state

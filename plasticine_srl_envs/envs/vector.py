@@ -47,6 +47,10 @@ class PlasticineVectorEnv(VectorEnv):
         self.final_state: EpisodeState | None = None
 
     @property
+    def has_started(self) -> bool:
+        return self._episodes.have_started
+
+    @property
     def state(self) -> EpisodeState:
         """The whole current state of every env."""
         return self._episodes.state

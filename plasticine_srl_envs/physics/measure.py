@@ -64,8 +64,8 @@ def _write_goal(w: Workspace, present: Value, block: Value) -> None:
     first, count, _, __ = w.goal_spans[()]
     for i in range(w.filled(block, count)):
         entry = first + block * w.lanes + i
-        node = w.shared.at(grid.shared(w, _GOAL) + w.goal_nodes[entry])
-        store(node, vector([0, 0, 0, present * w.goal_masses[entry]], w.real))
+        node = grid.shared(w, _GOAL) + w.goal_nodes[entry]
+        store(w.shared.at(node), vector([0, 0, 0, present * w.goal_masses[entry]], w.real))
 
 
 @inline

@@ -23,7 +23,9 @@ def apply(equation: Callable[..., Any], *vectors: _A) -> _A:
     )
     operations = {name: getattr(library, name) for name in ("sqrt", "floor", "where")}
     operations |= {**tracing.ARITHMETIC, "input": lambda x: x, "constant": constant}
-    entries = [list(v.unbind(-1)) if isinstance(v, torch.Tensor) else [v[..., i] for i in range(v.shape[-1])] for v in vectors]
+    entries = [
+        list(v.unbind(-1)) if isinstance(v, torch.Tensor) else [v[..., i] for i in range(v.shape[-1])] for v in vectors
+    ]
     return library.stack(broadcast(*tracing.leaves(tracing.evaluate(equation, entries, operations))), -1)
 
 

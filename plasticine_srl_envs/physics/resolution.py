@@ -50,6 +50,10 @@ class Resolution:
     def highest(self) -> float:
         return 1 - (self.wall + 1) * self.dx
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.lowest, self.highest
+
     # Node (x, y, z) is stored at x · x_stride + y · y_stride + z. Material lies low, so y varies slowest, and the
     # strides avoid powers of two, which collide in caches.
 

@@ -78,6 +78,8 @@ class Tool(BaseModel):
     upper: Point = (1.0, 1.0, 1.0)
 
     action_sizes: ClassVar[tuple[int, ...]] = (0, 3, 6)
+    #: Whether the first three values of its action move it along x, y and z.
+    translates: ClassVar[bool] = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -100,6 +102,11 @@ class Tool(BaseModel):
     @property
     def state_size(self) -> int:
         return 7 + len(self.joints)
+
+    @property
+    def reach(self) -> float:
+        """The most that its position moves along an axis in a step."""
+        return max(map(abs, self.action_scale[:3]), default=0.0)
 
     @property
     def placement_sizes(self) -> tuple[int, int]:
@@ -246,6 +253,12 @@ class RollingPin(Capsule):
     """A capsule that rolls without slipping. Action: roll, yaw, lift."""
 
     action_sizes = (0, 3)
+    translates = False
+
+    @property
+    def reach(self) -> float:
+        roll, _, lift = self.action_scale or (0, 0, 0)
+        return max(abs(roll) * self.radius, abs(lift))
 
     def move(self, state: ToolState, delta: Tensor) -> ToolState:
         roll, yaw, lift = delta

@@ -14,7 +14,6 @@ from typing import IO
 
 import numpy as np
 
-from ..physics.constants import GRID
 from ..support import limits
 from .arrays import as_tensor
 
@@ -104,7 +103,8 @@ def _chosen(layouts: dict[str, tuple[tuple[int, ...], np.dtype]]) -> list[str]:
     choices = [
         [name]
         for name, (shape, dtype) in layouts.items()
-        if (dtype.names or shape[1:] == (3,) or shape == (GRID,) * 3) and not _NOT_POINTS.search(name)
+        if (dtype.names or shape[1:] == (3,) or (len(shape) == 3 and len(set(shape)) == 1 and shape[0] > 3))
+        and not _NOT_POINTS.search(name)
     ]
     if len(axes := sorted((name for name in layouts if name.lower() in ("x", "y", "z")), key=str.lower)) == 3:
         choices += [axes] if all(len(layouts[name][0]) == 1 for name in axes) else []

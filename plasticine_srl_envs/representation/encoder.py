@@ -13,6 +13,7 @@ from .. import sensors
 from ..pointcloud.arrays import as_tensor
 from ..storage import tensors
 from ..support.isolation import own_settings
+from ..tasks.names import same_task
 from . import registry
 from .registry import Construction, Network
 from .regression import standardization
@@ -145,7 +146,7 @@ class Encoder(nn.Module):
         return encoder.requires_grad_(False).eval()
 
     def check_task(self, task: str, any_task: bool) -> None:
-        if task != self.description.task and not any_task:
+        if not same_task(self.description.task, task) and not any_task:
             raise ValueError(
                 f"The encoder was trained on {self.description.task}, not on {task}. "
                 "To use it all the same, pass any_task=True (--any-task on the command line)."

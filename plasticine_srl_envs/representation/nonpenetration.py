@@ -7,15 +7,13 @@ each meeting of the surfaces around it.
 
 import itertools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..physics.constants import HIGHEST, LOWEST
 from ..physics.on_tensors import piece_distances
-from ..physics.tools import Tool
+from ..physics.simulator import Simulator
 from ..support.isolation import own_settings
 
 #: Freed points end this far from a tool, so that they are still free in float32.
@@ -25,15 +23,15 @@ _RAYS = 96
 _MEETINGS = [choice for choice in itertools.product((True, False), repeat=3) if any(choice)]
 
 
-def free(points: Tensor, tools: Sequence[Tool], state: Tensor) -> Tensor:
+def free(points: Tensor, world: Simulator, state: Tensor) -> Tensor:
     """Points (batch, n, 3) outside the tools, whose state is (batch, k). Points that were free do not move."""
-    boxed = points.clamp(LOWEST, HIGHEST)
+    boxed = points.clamp(*world.resolution.bounds)
     with torch.no_grad():
-        caught = piece_distances(tools, state[:, None], boxed.double()).amin(-1) < 0
+        caught = piece_distances(world.tools, state[:, None], boxed.double()).amin(-1) < 0
     if not caught.any():
         return boxed
     start = points[caught].double()
-    moved = _Freed.apply(start, state[caught.nonzero()[:, 0]], tools)
+    moved = _Freed.apply(start, state[caught.nonzero()[:, 0]], world)
     return boxed.index_put((caught,), moved.to(points))
 
 
@@ -41,10 +39,10 @@ class _Freed(torch.autograd.Function):
     """`_nearest_free`, with its first derivative by the points. Asking for any other raises."""
 
     @staticmethod
-    def forward(ctx: Any, start: Tensor, state: Tensor, tools: Sequence[Tool]) -> Tensor:
+    def forward(ctx: Any, start: Tensor, state: Tensor, world: Simulator) -> Tensor:
         # Newton's method uses autograd itself, which inference mode and its tensors do not allow.
         with own_settings(grad=False, device=start.device):
-            end, ctx.jacobian = _nearest_free(start.detach().clone(), tools, state.detach().clone())
+            end, ctx.jacobian = _nearest_free(start.detach().clone(), world, state.detach().clone())
         return end
 
     @staticmethod
@@ -56,26 +54,27 @@ class _Freed(torch.autograd.Function):
         return (gradient[:, None] @ ctx.jacobian)[:, 0], None, None
 
 
-def _clearances(tools: Sequence[Tool], state: Tensor, points: Tensor) -> Tensor:
+def _clearances(world: Simulator, state: Tensor, points: Tensor) -> Tensor:
     """To each piece of each tool, and to the six walls."""
-    return torch.cat([piece_distances(tools, state, points) - _CLEARANCE, points - LOWEST, HIGHEST - points], -1)
+    lowest, highest = world.resolution.bounds
+    return torch.cat([piece_distances(world.tools, state, points) - _CLEARANCE, points - lowest, highest - points], -1)
 
 
-def _nearest_free(start: Tensor, tools: Sequence[Tool], state: Tensor) -> tuple[Tensor, Tensor]:
+def _nearest_free(start: Tensor, world: Simulator, state: Tensor) -> tuple[Tensor, Tensor]:
     """For points (m, 3), each with its own tools' state: where they go, and that place's derivative (m, 3, 3)."""
     # Most points lie in one surface, and are free once straight out of it.
-    deepest = _clearances(tools, state, start).argmin(-1, keepdim=True).expand(-1, 3)
+    deepest = _clearances(world, state, start).argmin(-1, keepdim=True).expand(-1, 3)
     only_first = torch.tensor([True, False, False], device=start.device).expand_as(deepest)
-    end, jacobian, solved = _project(start, start, tools, state, deepest, only_first, iterations=3)
+    end, jacobian, solved = _project(start, start, world, state, deepest, only_first, iterations=3)
     if solved.all():
         return end, jacobian
 
     start, state = start[~solved], state[~solved]
-    guess = _cast_rays(start, tools, state)
-    surfaces = _clearances(tools, state, guess).topk(3, largest=False).indices
+    guess = _cast_rays(start, world, state)
+    surfaces = _clearances(world, state, guess).topk(3, largest=False).indices
     meetings = torch.tensor(_MEETINGS, device=start.device)[:, None].expand(-1, len(start), -1)
     x, y, own_state, own_surfaces = (t.expand(len(meetings), *t.shape) for t in (start, guess, state, surfaces))
-    places, slopes, valid = _project(x, y, tools, own_state, own_surfaces, meetings, iterations=7)
+    places, slopes, valid = _project(x, y, world, own_state, own_surfaces, meetings, iterations=7)
     # The guess itself stands in, should no meeting be as near.
     places, slopes = torch.cat([places, guess[None]]), torch.cat([slopes, torch.zeros_like(slopes[:1])])
     lengths = (places - start).norm(dim=-1)
@@ -84,16 +83,16 @@ def _nearest_free(start: Tensor, tools: Sequence[Tool], state: Tensor) -> tuple[
     return end, jacobian
 
 
-def _cast_rays(start: Tensor, tools: Sequence[Tool], state: Tensor) -> Tensor:
+def _cast_rays(start: Tensor, world: Simulator, state: Tensor) -> Tensor:
     """The nearest free place on rays spread over all directions. A ray slides along a wall that it meets."""
     index = torch.arange(_RAYS).to(start)
     height, angle = 1 - (2 * index + 1) / _RAYS, index * math.pi * (3 - math.sqrt(5))
     ring = (1 - height**2).sqrt()
     directions = torch.stack([ring * angle.cos(), height, ring * angle.sin()], -1)
-    origin, travelled = start.clamp(LOWEST, HIGHEST)[:, None], start.new_zeros(len(start), _RAYS, 1)
+    origin, travelled = start.clamp(*world.resolution.bounds)[:, None], start.new_zeros(len(start), _RAYS, 1)
     for step in range(64):
-        places = (origin + travelled * directions).clamp(LOWEST, HIGHEST)
-        depth = _CLEARANCE - piece_distances(tools, state[:, None], places).amin(-1)
+        places = (origin + travelled * directions).clamp(*world.resolution.bounds)
+        depth = _CLEARANCE - piece_distances(world.tools, state[:, None], places).amin(-1)
         lengths = (places - start[:, None]).norm(dim=-1)
         shortest, best = lengths.where(depth <= 0, math.inf).min(1)
         going = (depth > 0) & (lengths < shortest[:, None])
@@ -104,7 +103,7 @@ def _cast_rays(start: Tensor, tools: Sequence[Tool], state: Tensor) -> Tensor:
 
 
 def _project(
-    x: Tensor, y: Tensor, tools: Sequence[Tool], state: Tensor, surfaces: Tensor, active: Tensor, iterations: int
+    x: Tensor, y: Tensor, world: Simulator, state: Tensor, surfaces: Tensor, active: Tensor, iterations: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The point nearest to `x` on the active ones of three surfaces, by Newton's method from `y`.
 
@@ -114,7 +113,7 @@ def _project(
     for _ in range(iterations):
         with torch.enable_grad():
             copies = y[..., None, :].expand(*surfaces.shape, 3).clone().requires_grad_()
-            distances = _clearances(tools, state[..., None, :], copies).gather(-1, surfaces[..., None])[..., 0] * active
+            distances = _clearances(world, state[..., None, :], copies).gather(-1, surfaces[..., None])[..., 0] * active
             (normals,) = torch.autograd.grad(distances.sum(), copies, create_graph=True)
             pull = (multipliers[..., None] * normals).sum(-2)
             rows = [torch.autograd.grad(pull[..., axis].sum(), copies, retain_graph=True)[0] for axis in range(3)]
@@ -125,5 +124,5 @@ def _project(
         change = (inverse @ torch.cat([y - x - pull.detach(), distances.detach()], -1)[..., None])[..., 0]
         y, multipliers = y - change[..., :3], multipliers - change[..., 3:]
     settled = change[..., :3].norm(dim=-1) < 1e-7
-    valid = settled & (_clearances(tools, state, y).amin(-1) > -1e-10) & inverse.isfinite().all(-1).all(-1)
-    return y.clamp(LOWEST, HIGHEST), inverse[..., :3, :3], valid
+    valid = settled & (_clearances(world, state, y).amin(-1) > -1e-10) & inverse.isfinite().all(-1).all(-1)
+    return y.clamp(*world.resolution.bounds), inverse[..., :3, :3], valid

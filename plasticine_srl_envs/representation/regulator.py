@@ -1,14 +1,11 @@
 """DiffSRL's regulator, which makes a decoded cloud into a state that can be simulated, and rollouts from it."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..physics.constants import HIGHEST, LOWEST
 from ..physics.simulator import Simulator, State
-from ..physics.tools import Tool
 from ..pointcloud.chamfer import chamfer, select
 from ..pointcloud.matching import match
 from .nonpenetration import free
@@ -23,7 +20,7 @@ class Regulated(NamedTuple):
 
 
 def regulate(
-    decoded: Tensor, true: State, tools: Sequence[Tool], non_penetration: bool = True, matching: bool = True
+    decoded: Tensor, true: State, simulator: Simulator, non_penetration: bool = True, matching: bool = True
 ) -> Regulated:
     """Free the decoded points (batch, n, 3), then give each the velocity and deformation of its true match.
 
@@ -31,10 +28,10 @@ def regulate(
     each takes the state of the true point of its own index, and the mismatch is the Chamfer distance.
     """
     if non_penetration:
-        points = free(decoded, tools, true.tools)
+        points = free(decoded, simulator, true.tools)
         penetration = (points - decoded).norm(dim=-1).mean(-1)
     else:
-        points, penetration = decoded.clamp(LOWEST, HIGHEST), decoded.new_zeros(len(decoded))
+        points, penetration = decoded.clamp(*simulator.resolution.bounds), decoded.new_zeros(len(decoded))
     if matching:
         points = select(points, match(points, true.points))
     mismatch = (points - true.points).norm(dim=-1).mean(-1) if matching else chamfer(points, true.points)

@@ -47,7 +47,9 @@ class Batch:
         return self.map(Tensor.detach)
 
     @classmethod
-    def _zip(cls: type[_B], parts: Sequence[Any], on_tensors: Callable[..., Tensor], on_tuples: Callable[..., Any]) -> _B:
+    def _zip(
+        cls: type[_B], parts: Sequence[Any], on_tensors: Callable[..., Tensor], on_tuples: Callable[..., Any]
+    ) -> _B:
         """Combine each field of several batches."""
 
         def combine(values: list[Any]) -> Any:

@@ -264,11 +264,11 @@ def particles(
     """
     counts = shares(bodies, n)
     if rng:
-        points, order = evenly(bodies, counts, rng).clip(r.lowest, r.highest), rng.permutation(n)
+        points, order = evenly(bodies, counts, rng).clip(*r.bounds), rng.permutation(n)
     else:
         fixed = np.random.default_rng(0)
         points = np.concatenate([body.sample(count, fixed) for body, count in zip(bodies, counts, strict=True)])
-        points = points.clip(r.lowest, r.highest)
+        points = points.clip(*r.bounds)
         cells = (points * r.cells + 0.5).astype(int)[:, np.argsort(np.ptp(points, axis=0).round(2), kind="stable")]
         order = np.lexsort(cells.T)
     return points[order], np.repeat(np.arange(len(counts)), counts)[order]

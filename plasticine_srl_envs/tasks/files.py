@@ -178,7 +178,9 @@ def _document(text: str | bytes, source: str) -> dict[str, Any]:
 def _read(document: dict[str, Any], path: Path | None, is_built_in: bool = False) -> TaskFile:
     source, common = path or "task", dict(document)
     if (version := common.pop("version", str(VERSION))) not in (str(VERSION), f"{VERSION}.0"):
-        raise ValueError(f"{source}: version: this release reads version {VERSION}, not {version}; upgrade the package.")
+        raise ValueError(
+            f"{source}: version: this release reads version {VERSION}, not {version}; upgrade the package."
+        )
     name, changes = str(common.pop("name", path.stem if path else "task")), common.pop("variants", [{}])
     if not (isinstance(changes, list) and all(isinstance(each, dict) for each in changes)):
         raise ValueError(f"{source}: variants: must be a list, with the keys that each variant changes.")

@@ -122,7 +122,7 @@ class Shape:
         r = simulator.resolution
         if self.material.ndim == 3:
             return Footprint.of_grid(r, self.material, _occupied(r))
-        nodes, counts = simulator.deposit(self.material.clip(r.lowest, r.highest))
+        nodes, counts = simulator.deposit(self.material.clip(*r.bounds))
         masses = counts * (mass / len(self.material))
         # The shape is judged at PlasticineLab's usual mass, so that it does not shrink with a lighter material.
         threshold = min(_occupied(r) * mass / (10_000 * REFERENCE_MASS), masses.max() / 2)

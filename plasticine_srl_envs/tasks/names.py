@@ -9,7 +9,8 @@ EPISODE_STEPS = 50
 TEST_EPISODES = 100
 
 
-def same_task(stored: str, identity: str) -> bool:
-    """Whether a file's record of its task names this one. Version 1 recorded only the first half of a digest."""
-    name, _, digest = identity.rpartition("-")
-    return stored in (identity, f"{name}-{digest[:8]}")
+def same_task(one: str, other: str) -> bool:
+    """By their identities. Files of version 1 have only the first half of a digest."""
+    shorter, longer = sorted((one, other), key=len)
+    name, _, digest = longer.rpartition("-")
+    return shorter in (longer, f"{name}-{digest[:8]}")

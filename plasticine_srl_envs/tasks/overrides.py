@@ -37,7 +37,9 @@ def batch_of(points: Any, tools: Any, seeds: Sequence[Any], material: Any, goals
         return 1 if value is None or (tensor := as_tensor(name, value)).ndim <= axes_of_one else len(tensor)
 
     lists = [len(each) for each in seeds if isinstance(each, Sequence) or getattr(each, "ndim", 0)]
-    return max(length("points", points, 2), length("tools", tools, 1), length("material", material, 0), *lists, len(goals))
+    return max(
+        length("points", points, 2), length("tools", tools, 1), length("material", material, 0), *lists, len(goals)
+    )
 
 
 def goals(goal: Any) -> Sequence[Any]:
@@ -57,7 +59,7 @@ def _axes(value: Any) -> int:
 
 def points(value: Tensor, r: Resolution) -> Tensor:
     check_inside("points", *map(float, value.detach().aminmax()))
-    return value.clamp(r.lowest, r.highest)
+    return value.clamp(*r.bounds)
 
 
 def tools(value: Tensor, scene: Scene) -> Tensor:
@@ -68,7 +70,9 @@ def tools(value: Tensor, scene: Scene) -> Tensor:
         check_inside(f"tools: the position of '{name}'", *map(float, position.detach().aminmax()))
         inside = position.clamp(value.new_tensor(tool.lower), value.new_tensor(tool.upper))
         if (inside - position).abs().max() > _ROUNDING:
-            raise ValueError(f"tools: '{name}' is outside its bounds, lower {list(tool.lower)} and upper {list(tool.upper)}.")
+            raise ValueError(
+                f"tools: '{name}' is outside its bounds, lower {list(tool.lower)} and upper {list(tool.upper)}."
+            )
         norm = quaternion.norm(dim=1, keepdim=True)
         if (norm < 1e-6).any():
             raise ValueError(f"tools: '{name}' has a zero quaternion; use (1, 0, 0, 0) for no rotation.")

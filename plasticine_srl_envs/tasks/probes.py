@@ -37,7 +37,9 @@ class Probes(Batch):
     @classmethod
     def at(cls, places: np.ndarray, points: np.ndarray, like: Tensor) -> "Probes":
         """Probes at `places` (PROBES, 3) among particles (n, 3). Their weights follow an affine motion exactly."""
-        distances, nearest = KDTree(points, balanced_tree=False).query(places, range(1, min(_NEIGHBOURS, len(points)) + 1))
+        distances, nearest = KDTree(points, balanced_tree=False).query(
+            places, range(1, min(_NEIGHBOURS, len(points)) + 1)
+        )
         nearest, distances = (np.resize(each.T, (_NEIGHBOURS, PROBES)).T.copy() for each in (nearest, distances))
         reach = distances.max(1, keepdims=True) + 1e-9
         near = np.exp(-2 * np.square(distances / reach))

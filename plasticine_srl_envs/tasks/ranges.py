@@ -51,7 +51,9 @@ class Ranges:
         if isinstance(value, list):
             return [self._parse(item, f"{key}.{index}") for index, item in enumerate(value)]
         if isinstance(value, dict):
-            parsed = {name: item if name == "file" else self._parse(item, f"{key}.{name}") for name, item in value.items()}
+            parsed = {
+                name: item if name == "file" else self._parse(item, f"{key}.{name}") for name, item in value.items()
+            }
             if "warp" in value and not isinstance(value["warp"], dict) and "warp_seed" not in value:
                 self.all.append(Range(len(self.all), f"{key}.warp_seed", 0, 2**31, whole=True))
                 parsed["warp_seed"] = self.all[-1]

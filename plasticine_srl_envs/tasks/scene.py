@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import torch
-from pydantic import ValidationError, BaseModel, BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from ..physics import tools as tool_shapes
 from ..physics.material import PROPERTIES, SOFTEST, YIELD_STRAIN_LIMIT
@@ -230,7 +239,9 @@ class World(_Section):
                 f"at poisson_ratio {nu:g} and {self.cells} cells use at most {math.floor(most * (1 - 2 * nu))}"
             )
         if self.substeps and self.substeps < needed:
-            raise ValueError(f"substeps: {self.substeps} are too few for these cells and materials; use {needed} or more")
+            raise ValueError(
+                f"substeps: {self.substeps} are too few for these cells and materials; use {needed} or more"
+            )
         return self
 
     @property
@@ -327,7 +338,9 @@ class Scene(World):
     def _consistent(self) -> "Scene":
         for index, stroke in enumerate(self.target.actions if self.target else ()):
             if len(stroke.action) != (size := self.shapes.action_size):
-                raise ValueError(f"target.actions.{index}.action has {len(stroke.action)} values; the tools take {size}")
+                raise ValueError(
+                    f"target.actions.{index}.action has {len(stroke.action)} values; the tools take {size}"
+                )
         for key, group in (("bodies", self.bodies), ("target.bodies", self.goal_bodies)):
             if len({body.share is None for body in group.values()}) > 1:
                 raise ValueError(f"{key}: only some have a share; give one to all of them, or to none")

@@ -77,7 +77,9 @@ class Starts:
         shows_goal: whether goals come with a cloud to observe.
     """
 
-    def __init__(self, variant: Variant, simulator: Simulator, n: int, mass: float, target: Any, shows_goal: bool) -> None:
+    def __init__(
+        self, variant: Variant, simulator: Simulator, n: int, mass: float, target: Any, shows_goal: bool
+    ) -> None:
         self._variant, self._simulator, self._n, self._mass = variant, simulator, n, mass
         self._n_shown = n if shows_goal else 0
         scene = variant.scene
@@ -164,7 +166,9 @@ class Starts:
         tensor = functools.partial(torch.tensor, dtype=torch.float32, device=device)
         material = np.array([each.values for each in scene.materials])[body]
         tools = tensor([scene.tool_state], dtype=torch.float64)
-        state = State.at_rest(tensor(points[None]), tools, material=tensor(material[None]), friction=tensor([scene.friction]))
+        state = State.at_rest(
+            tensor(points[None]), tools, material=tensor(material[None]), friction=tensor([scene.friction])
+        )
         carried = Probes.at(self._places(list(scene.bodies.values())), points, state.points)
         for stroke in scene.target.actions:
             for _ in range(stroke.steps):

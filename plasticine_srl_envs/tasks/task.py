@@ -193,7 +193,9 @@ class Task:
         """`batch`, if so many envs are within the limits and fit in memory."""
         size = limits.batch(name, batch, self.n_particles)
         if (each := _NUMBERS_A_PARTICLE * self.dtype.itemsize * self.n_particles) * size > 2**27:
-            memory.require(f"A batch of {self.n_particles:,} particles each", name, size, lambda b: b * each, self.device)
+            memory.require(
+                f"A batch of {self.n_particles:,} particles each", name, size, lambda b: b * each, self.device
+            )
         return size
 
     def _goals(self, given: Any, start: Start) -> Goals:
@@ -310,11 +312,17 @@ class Task:
     @own_settings()
     def loss(self, state: State, contact_loss: str | None = None) -> Loss:
         """With the task's own form of the contact loss, unless another is named."""
-        return self._terms(self._as_episode(state)).loss(self.contact_loss if contact_loss is None else _form(contact_loss))
+        return self._terms(self._as_episode(state)).loss(
+            self.contact_loss if contact_loss is None else _form(contact_loss)
+        )
 
     def _terms(self, state: EpisodeState) -> Terms:
         shared = vars(state).get(_SHARED)
-        return shared if shared and shared.particle_mass is self._mass else Terms(self.scene, self.simulator, self._mass, state)
+        return (
+            shared
+            if shared and shared.particle_mass is self._mass
+            else Terms(self.scene, self.simulator, self._mass, state)
+        )
 
     @own_settings(grad=False)
     def info(self, state: EpisodeState) -> dict[str, np.ndarray]:
@@ -322,7 +330,12 @@ class Task:
         if not state.goals:
             return {}
         loss = self.loss(state)
-        names = ["density", "sdf", "contact", *(name for name in ("keypoints", "grip") if getattr(self.scene.loss, name))]
+        names = [
+            "density",
+            "sdf",
+            "contact",
+            *(name for name in ("keypoints", "grip") if getattr(self.scene.loss, name)),
+        ]
         rows = [loss.total, *(getattr(loss, name) for name in names), state.start_iou, state.start_distance]
         *losses, start_iou, start_distance = to_numpy(torch.stack(rows))
         iou, best_iou = loss.terms.iou, to_numpy(state.goals.own_iou)

@@ -1,1 +1,2 @@
-def check(*a): pass
+def check(*a):
+    pass

@@ -41,7 +41,9 @@ class Variant:
         self._moving = {
             key
             for key in placed
-            if any(".material." not in each.key and not each.key.endswith(".friction") for each in self._ranges.under(key))
+            if any(
+                ".material." not in each.key and not each.key.endswith(".friction") for each in self._ranges.under(key)
+            )
         }
 
     def with_substeps(self, substeps: int | None) -> "Variant":
@@ -76,7 +78,9 @@ class Variant:
                 self._draw_once(rng)
                 sound += 1
             except ValueError as error:
-                faults[str(error).partition(" reaches from ")[0] + " leaves the world" * ("reaches from" in str(error))] += 1
+                faults[
+                    str(error).partition(" reaches from ")[0] + " leaves the world" * ("reaches from" in str(error))
+                ] += 1
             if faults.total() > _TRIED - _SOUND:
                 raise ValueError(
                     f"the ranges cannot work: only {sound} of {sound + faults.total()} draws are sound. Most often "
@@ -107,7 +111,9 @@ class Variant:
                 if moving & {a, b} and (_reaches_into(one, other) or _reaches_into(other, one)):
                     raise ValueError(f"{a} overlaps {b}")
         for a, placed in tools.items():
-            things = {name: body.outline for name, body in (bodies if placed.tool.action_scale else bodies | goals).items()}
+            things = {
+                name: body.outline for name, body in (bodies if placed.tool.action_scale else bodies | goals).items()
+            }
             if not placed.tool.action_scale:
                 things |= {b: np.array([each.position]) for b, each in tools.items() if each.tool.action_scale}
             for b, points in things.items():

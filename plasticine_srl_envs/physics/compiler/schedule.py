@@ -190,7 +190,9 @@ class Runner:
         scratch = [array for array in self._program.arrays.values() if array.role == "scratch"]
         room = sum(math.prod(shape) * dtype.itemsize for shape, dtype in (self._layout(each, one) for each in scratch))
         if (longest := max(math.prod(array.extents(one)) for array in scratch)) > _MOST_ELEMENTS:
-            raise ValueError(f"One env of {sizes['n']:,} particles is too large for this grid and time step; use fewer.")
+            raise ValueError(
+                f"One env of {sizes['n']:,} particles is too large for this grid and time step; use fewer."
+            )
         return max(1, min(_MOST_SCRATCH_BYTES // room, _MOST_ELEMENTS // longest))
 
     @own_settings(grad=False)  # What is kept must not be an inference tensor.

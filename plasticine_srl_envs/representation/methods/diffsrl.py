@@ -49,7 +49,7 @@ class DiffSRL(Method):
     def loss(self, batch: Windows, progress: float) -> Tensor:
         assert batch.start is not None
         simulator, settings, decoded = self.context.simulator, self.settings, self.decode(self.encode(batch, 0))
-        start = regulate(decoded, batch.start, simulator.tools, settings.non_penetration, settings.matching)
+        start = regulate(decoded, batch.start, simulator, settings.non_penetration, settings.matching)
         rollout, sound = roll_out(simulator, start.state, batch.actions)
         if decoded.requires_grad:
             decoded.register_hook(lambda gradient: self._drop_unsound(gradient, sound))
