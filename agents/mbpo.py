@@ -87,7 +87,7 @@ class MBPO(DescendingAgent):
                 )
             self.model = policy.to(task.device, task.dtype)
             self.model.prepare(chain, parts, self.seed)
-        self.optimizers = [torch.optim.Adam(self.model.parameters(), betas=(0.5, 0.9), fused=True)]
+        self.optimizers = [torch.optim.Adam(self.model.parameters(), betas=eval(os.environ.get("B","(0.7,0.95)")) if task.varies else (0.5, 0.9), fused=True)]
         self._recall = None if task.observes_goal else Recall.of(chain, parts)
 
     @property

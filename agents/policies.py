@@ -83,15 +83,39 @@ class ClockedPolicy(Policy):
         self.network[-1].bias -= self(start, start, torch.arange(len(start), device=start.device)).mean(0)
 
 
+import os
+X = lambda k, d: type(d)(os.environ.get(k, d))
+
+
 class ReactivePolicy(Policy):
     """For a task that shows its goal and the time: a function of the present observation alone."""
 
     def __init__(self, observation_size: int, action_size: int, horizon: int) -> None:
         super().__init__(observation_size, action_size, horizon)
-        self.network = head(observation_size, action_size)
+        W = X("W", 128)
+        N = (lambda: nn.LayerNorm(W)) if X("LN", 0) else nn.Identity
+        self.network = nn.Sequential(nn.Linear(observation_size + 6, W), N(), nn.SiLU(), nn.Linear(W, W), N(), nn.SiLU(), nn.Linear(W, action_size))
+        self.direct = nn.Linear(observation_size + 6, action_size, bias=False)
+        self.time = 0
 
     def forward(self, now: Tensor, before: Tensor, steps: Tensor) -> Tensor:
-        return self.network((now - self.center) * self.scale).tanh()
+        x = torch.cat([(now - self.center) * self.scale, X("CK", 2.0) * _knots(now[:, self.time], 6)], -1)
+        return (X("OG", 1.0) * self.network(x) + X("DG", 1.0) * self.direct(x)).tanh()
 
+    @torch.no_grad()
     def prepare(self, chain: Chain, parts: dict[str, slice], seed: int) -> None:
-        pass
+        self.time = parts["time"]
+        start = chain.task.reset(32, generator=np.random.default_rng([seed, 2**31]))
+        seen = chain.observe(start)
+        self.center.copy_(seen.mean(0))
+        self.scale.fill_(X("TG", 10.0))
+        self.scale[parts["time"]] = 0
+        both = torch.cat([seen[:, parts["latent"]], seen[:, parts["goal"]]])
+        if both.shape[1]:
+            for part in ("latent", "goal"):
+                self.center[parts[part]] = both.mean(0)
+                self.scale[parts[part]] = X("LG", 3.0) / both.var(0).sum().sqrt()
+        self.direct.weight.zero_()
+        self.network[-1].weight *= 0.1
+        self.network[-1].bias.zero_()
+        self.network[0].weight *= (self.network[0].in_features / 64) ** 0.5

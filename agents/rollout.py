@@ -11,6 +11,7 @@ from plasticine_srl_envs.tasks.state import EpisodeState
 from plasticine_srl_envs.tasks.task import Task
 
 from .chain import Chain
+from .policies import X
 
 
 class Rollout(NamedTuple):
@@ -37,6 +38,8 @@ def roll_out(
     running, diverged = np.ones(state.batch, bool), np.zeros(state.batch, bool)
     states, actions = [state.detach()], []
     for step in range(chain.horizon):
+        if X("DK", 1.0) < 1:
+            state = state.replace(**{k: torch.lerp(getattr(state, k).detach(), getattr(state, k), X("DK", 1.0)) for k in ("velocities", "affine", "strain")})
         action = act(step, state)
         if action.requires_grad and state.batch > 1:
             action.register_hook(_without_ruined_envs)
@@ -47,7 +50,7 @@ def roll_out(
         else:
             mask = torch.from_numpy(running).to(chain.task.device)
             state, earned, guided = after.state.where(mask, state), earned.where(mask, 0), guided.where(mask, 0)
-        objective, returns = objective - guided, returns + earned
+        objective, returns = objective - guided * ((step + 1) / chain.horizon) ** X("LATE", 0.0), returns + earned
         states.append(state.detach())
         actions.append(action.detach().clone())  # It may be a view of weights that are about to change.
         diverged, running = diverged | after.diverged & running, running & ~after.truncated
@@ -58,4 +61,8 @@ def roll_out(
 
 def _without_ruined_envs(gradient: Tensor) -> Tensor:
     """An env on its way to diverging can have an infinite gradient, which would void the whole batch's."""
-    return gradient.where(gradient.isfinite().all(-1, keepdim=True), 0)
+    gradient = gradient.where(gradient.isfinite().all(-1, keepdim=True), 0)
+    if X("CL", 0.0):
+        norms = gradient.norm(dim=-1, keepdim=True)
+        gradient = gradient * (X("CL", 0.0) * norms.median() / norms.clamp(min=1e-12)).clamp(max=1)
+    return gradient

@@ -39,8 +39,9 @@ class Body(Model):
     #: About how far a smooth random deformation moves it sideways.
     warp: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     warp_seed: Annotated[int, Field(ge=0)] = 0
-    #: Scales it along z, while it grows alike along x and y.
+    #: Scales it along a level axis, which is z turned by `squeeze_yaw`. It grows alike along the other two.
     squeeze: Annotated[float, Field(ge=0.1, le=10)] = 1.0
+    squeeze_yaw: float = 0.0
     #: In degrees, about x, z and y.
     roll: float = 0.0
     pitch: float = 0.0
@@ -87,7 +88,8 @@ class Body(Model):
             for (moved, across), (rate, phase) in zip([(2, 0), (0, 2)] * 2, waves, strict=True):
                 angle = rate * points[:, across] / half_extents.max() + phase
                 points[:, moved] += self.warp * (np.sin(angle) - math.sin(phase) * math.sin(rate) / rate)
-        matrix = np.diag(self.squeeze ** np.array([-0.5, -0.5, 1]))
+        axis = np.array([math.sin(math.radians(self.squeeze_yaw)), 0, math.cos(math.radians(self.squeeze_yaw))])
+        matrix = self.squeeze**-0.5 * np.eye(3) + (self.squeeze - self.squeeze**-0.5) * np.outer(axis, axis)
         for degrees, (a, b) in ((self.roll, (1, 2)), (self.pitch, (0, 1)), (self.yaw, (2, 0))):
             if degrees:
                 cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import yaml
 
-from ..physics.on_tensors import piece_distances
 from ..support import limits
 from .names import RANDOM_TASKS, TASKS
 from .scene import Scene, suggestion
@@ -126,7 +125,7 @@ def _tools(scene: Scene) -> list[Any]:
     tools = []
     for name, placed in scene.tools.items():
         tool = placed.tool
-        distances = piece_distances([tool], np.array([0.0, 0, 0, 1, 0, 0, 0, *tool.joints]), around)
+        distances = placed.model_copy(update={"position": (0, 0, 0), "quaternion": (1, 0, 0, 0)}).distances(around)
         tools.append([name, type(tool).__name__, tool.action_scale, distances.round(6).tolist()])
     return tools
 

@@ -19,7 +19,7 @@ from ..pointcloud.arrays import as_tensor, check_cloud
 from ..pointcloud.files import read_array
 from ..support.batches import Batch, field
 from . import probes, sampling
-from .probes import KEYPOINTS, PROBES
+from .probes import KEYPOINTS
 
 #: Mass and volume of a particle in PlasticineLab. The motion does not depend on it.
 REFERENCE_MASS = 2.0**-14
@@ -40,7 +40,7 @@ class Goals(Batch):
     """
 
     keypoints: Tensor = field(KEYPOINTS, 3)
-    shadows: Tensor = field("directions", PROBES)
+    shadows: Tensor = field("directions", "slices")
     absolute_mass: Tensor = field()
     mass: Tensor = field()
     peak: Tensor = field()

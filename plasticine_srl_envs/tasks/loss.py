@@ -2,14 +2,17 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..physics.simulator import Measures, Simulator
+from ..physics.tools import ToolState
+from ..support.isolation import own_settings
 from . import probes
-from .scene import Scene
+from .scene import Grip, Scene
 from .state import EpisodeState
 
 
@@ -78,11 +81,14 @@ class Terms:
 
     @functools.cached_property
     def grip(self) -> Tensor:
-        tools, total = self.scene.tool_states(self._state.tools), torch.zeros_like(self._state.start_loss)
-        for name, grip in self.scene.grips.items():
-            place = self._keypoints[:, list(grip.keypoints)].mean(1) + self._keypoints.new_tensor(grip.offset)
-            total = total + (tools[name].position - place).norm(dim=-1)
-        return total
+        means, offsets, columns, at = _grips(self.scene.grips, tuple(self.scene.tools), self._simulator)
+        own = self._state.tools.to(offsets)[:, columns]
+        points, quaternions, _ = ToolState.of(own)
+        if at is not None:
+            w, axis = quaternions[..., :1], quaternions[..., 1:]
+            twice = 2 * axis.cross(at.expand_as(axis), -1)
+            points = points + at + w * twice + axis.cross(twice, -1)
+        return (points - means @ self._keypoints - offsets).norm(dim=-1).mean(-1).double()
 
     @property
     def distance(self) -> np.ndarray:
@@ -105,6 +111,20 @@ class Loss:
     keypoints = property(lambda self: self.terms.keypoints)
     grip = property(lambda self: self.terms.grip)
     iou = property(lambda self: torch.from_numpy(self.terms.iou).to(self.total))
+
+
+@functools.lru_cache(64)
+@own_settings(grad=False)
+def _grips(grips: tuple[Grip, ...], names: tuple[str, ...], simulator: Simulator) -> tuple[Any, ...]:
+    """As tensors with a row for each: its weights on the keypoints, its offset, where its tool's position and
+    quaternion are in the state, and its point of the tool, or None if all are at the tools' positions."""
+    tensor = functools.partial(torch.tensor, dtype=simulator.dtype, device=simulator.device)
+    each = dict(zip(names, simulator.tools.each(torch.arange(simulator.tools.state_size)), strict=True))
+    columns = [torch.cat(ToolState.of(each[grip.tool.lower()][1])[:2]) for grip in grips]
+    means = [[grip.keypoints.count(k) / len(grip.keypoints) for k in range(probes.KEYPOINTS)] for grip in grips]
+    at = tensor([grip.at for grip in grips])
+    offsets = tensor([grip.offset for grip in grips])
+    return tensor(means), offsets, torch.stack(columns).to(simulator.device), at if at.any() else None
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:

@@ -16,7 +16,8 @@ from . import sampling
 
 PROBES, KEYPOINTS = 256, 8
 _NEIGHBOURS = 8
-_DIRECTIONS = 16
+#: A shape is compared along this many directions, in as many slices of equal mass. Slices average out the probes' noise.
+_DIRECTIONS = _SLICES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,13 +88,14 @@ def _over_half_a_sphere(count: int) -> np.ndarray:
 
 
 _AXES = _over_half_a_sphere(_DIRECTIONS)
+_MEANS = np.repeat(np.eye(_SLICES, dtype=np.float32), PROBES // _SLICES, 0) * (_SLICES / PROBES)
 
 
 def shadows(places: Tensor) -> np.ndarray:
-    """A shape, as the sorted positions of its probes along each of some directions (batch, direction, PROBES)."""
+    """A shape, as where each slice of it lies along each direction (batch, direction, slice)."""
     along = _AXES @ places.float().cpu().numpy().swapaxes(1, 2)
     along.sort()
-    return along
+    return along @ _MEANS
 
 
 def distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import torch
 from pydantic import (
     BaseModel,
@@ -21,6 +22,7 @@ from pydantic import (
 
 from ..physics import tools as tool_shapes
 from ..physics.material import PROPERTIES, SOFTEST, YIELD_STRAIN_LIMIT
+from ..physics.on_tensors import apply
 from ..physics.resolution import CELLS, Resolution
 from ..physics.simulator import Simulator
 from ..physics.tools import Point, Tool, Tools, ToolState
@@ -159,6 +161,11 @@ class PlacedTool(Model):
     def state(self) -> tuple[float, ...]:
         return (*self.position, *self.quaternion, *self.tool.joints)
 
+    def distances(self, points: np.ndarray) -> np.ndarray:
+        """Signed, from each of its pieces (..., pieces) to points (..., 3)."""
+        pose = self.tool.pose(np.array(self.state))
+        return apply(lambda point: self.tool.piece_distances(pose, point), points)
+
     def as_written(self) -> dict[str, Any]:
         return {"shape": type(self.tool).__name__, **self.tool.model_dump(), **self.model_dump(exclude={"tool"})}
 
@@ -192,10 +199,12 @@ _Weight = Annotated[float, Field(ge=0)]
 
 
 class Grip(_Section):
-    """Where a tool should be: this far from the mean of some keypoints."""
+    """The point `at` of a tool, in its own frame, should be at the mean of some keypoints plus `offset`."""
 
+    tool: str
     keypoints: Annotated[tuple[Annotated[int, Field(ge=0, lt=KEYPOINTS)], ...], Field(min_length=1)]
     offset: Vector = (0.0, 0.0, 0.0)
+    at: Vector = (0.0, 0.0, 0.0)
 
 
 class Weights(_Section):
@@ -298,12 +307,13 @@ class Scene(World):
     #: The material weighs as much as this many of PlasticineLab's particles, which sets the reward's scale.
     reference_particles: Annotated[_Count, Field(le=limits.PARTICLES)] = 10_000
     n_particles: Annotated[_Count, Field(le=limits.PARTICLES)] = 8192
+    softness: Annotated[float, Field(ge=0)] = 666.0
     episode_steps: Annotated[_Count, Field(le=limits.EPISODE_STEPS)] = EPISODE_STEPS
     target: Target | None = None
     #: An episode succeeds if its progress is above this.
     success: Annotated[float, Field(gt=0, lt=1)] = 0.8
     loss: Weights = Weights()
-    grips: dict[str, Grip] = Field(default_factory=dict)
+    grips: Annotated[tuple[Grip, ...], Field(max_length=64)] = ()
     camera: Annotated[Camera, BeforeValidator(lambda value: check_keys(value, Camera.model_fields))] = Camera()
 
     @property
@@ -344,7 +354,7 @@ class Scene(World):
         for key, group in (("bodies", self.bodies), ("target.bodies", self.goal_bodies)):
             if len({body.share is None for body in group.values()}) > 1:
                 raise ValueError(f"{key}: only some have a share; give one to all of them, or to none")
-        _known("grips", self.grips, self.tools)
+        _known("grips", dict.fromkeys(grip.tool.lower() for grip in self.grips), self.tools)
         if bool(self.grips) != bool(self.loss.grip):
             raise ValueError("grips and loss.grip go together; give both, or neither")
         return self

@@ -64,7 +64,7 @@ class Task:
     Args:
         task: a built-in task's name, the path of a task file, or a dict of what a file would say.
         variant: counted from 1.
-        n_particles, episode_steps, substeps: by default the task file's.
+        n_particles, softness, episode_steps, substeps: by default the task file's.
         particle_mass: the reward scales with it and the motion does not. The default keeps the
             material's mass at PlasticineLab's, whatever `n_particles` is.
         target: in place of the task's own, a grid of mass or a cloud (n, 3), as an array or a file.
@@ -81,7 +81,7 @@ class Task:
         n_particles: int | None = None,
         particle_mass: float | None = None,
         target: Any = None,
-        softness: float = 666.0,
+        softness: float | None = None,
         contact_loss: Literal["hard", "soft"] = "hard",
         dtype: str | torch.dtype = "float32",
         device: str | torch.device = "cpu",
@@ -102,6 +102,7 @@ class Task:
         if particle_mass is None:
             particle_mass = self.scene.reference_particles * REFERENCE_MASS / self.n_particles
         self.particle_mass = limits.number("particle_mass", particle_mass, positive=True)
+        softness = self.scene.softness if softness is None else softness
         self.softness, self.contact_loss = limits.number("softness", softness, positive=False), _form(contact_loss)
         self.dtype: torch.dtype = getattr(torch, precision)
         self.device = devices.resolve(device)
@@ -133,7 +134,7 @@ class Task:
         """The same task with gradients that are easier to follow: those of another form of the contact loss and, if
         this task's softness is 0, of contact at `softness`. The motion stays the same."""
         other = copy.copy(self)
-        other.contact_loss = _form(contact_loss)
+        other.contact_loss = _form(contact_loss) if self.scene.loss.contact else self.contact_loss
         if not self.softness:
             other.simulator = self.scene.simulator(0, self.dtype, self.device, gradient_softness=softness)
         return other

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import ValidationError
 from scipy.spatial import KDTree
 
-from ..physics.on_tensors import piece_distances
 from . import thickness
 from .bodies import Body
 from .ranges import Ranges
@@ -64,8 +63,10 @@ class Variant:
 
     def check(self) -> None:
         """Refuse tools that material would pass through, and ranges that cannot work."""
+        stresses = [each.high + (each.base.high if each.base else 0) for each in self._ranges.all if each.key.endswith("yield_stress")]
+        hardest = max(*stresses, *(material.yield_stress for material in self.scene.materials), 0)
         for name, placed in self.scene.tools.items():
-            thickness.check(name, placed.tool, self.scene.resolution)
+            thickness.check(name, placed.tool, self.scene.resolution, hardest)
         for each, end in itertools.product(self._ranges.all, (0, 1)):
             try:
                 self._scene(self._with([each], end))
@@ -117,10 +118,8 @@ class Variant:
             if not placed.tool.action_scale:
                 things |= {b: np.array([each.position]) for b, each in tools.items() if each.tool.action_scale}
             for b, points in things.items():
-                if moving & {a, b}:
-                    distances = piece_distances([placed.tool], np.array(placed.state), points)
-                    if distances.min() < -_GRAZE * r.dx:
-                        raise ValueError(f"{a} overlaps {b}")
+                if moving & {a, b} and placed.distances(points).min() < -_GRAZE * r.dx:
+                    raise ValueError(f"{a} overlaps {b}")
         return scene
 
 
