@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from plasticine_srl_envs.storage import files, runs
-from plasticine_srl_envs.study import graph, workers
+from plasticine_srl_envs.study.scheduling import graph, workers
 from plasticine_srl_envs.support import threads
 
 HERE = Path(__file__).parent

@@ -15,11 +15,11 @@ from pathlib import Path
 from common import DOCS, HERE, publish, record, restore, table
 
 from plasticine_srl_envs.storage import files
-from plasticine_srl_envs.study import findings
 from plasticine_srl_envs.study.conduct import Scope, Study
-from plasticine_srl_envs.study.plan import STAGES
-from plasticine_srl_envs.study.report import write_report
-from plasticine_srl_envs.study.sizes import PRESETS
+from plasticine_srl_envs.study.report import findings
+from plasticine_srl_envs.study.report.page import write_report
+from plasticine_srl_envs.study.scheduling.plan import STAGES
+from plasticine_srl_envs.study.scheduling.sizes import PRESETS
 from plasticine_srl_envs.support.reporting import duration
 
 RUNS = Path("runs/laptop-study").absolute()

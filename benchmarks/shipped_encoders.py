@@ -14,11 +14,12 @@ from common import HERE, publish, record, run_jobs, table
 from plasticine_srl_envs.representation import Encoder, Training, methods, shipped, train
 from plasticine_srl_envs.storage import runs
 from plasticine_srl_envs.storage.datasets import Dataset
-from plasticine_srl_envs.study import entries, published
 from plasticine_srl_envs.study.collection import Collection, collect
 from plasticine_srl_envs.study.evaluation import Evaluation, evaluate
-from plasticine_srl_envs.study.graph import Job
 from plasticine_srl_envs.study.recipes import Observation, Simulation
+from plasticine_srl_envs.study.report import published
+from plasticine_srl_envs.study.scheduling import entries
+from plasticine_srl_envs.study.scheduling.graph import Job
 
 RUNS = Path("runs/ship").absolute()
 TASKS = ("Rope", "Chopsticks")

@@ -17,10 +17,11 @@ from stable_baselines3 import TD3
 from stable_baselines3.common.noise import NormalActionNoise
 
 from plasticine_srl_envs.storage import files
-from plasticine_srl_envs.study import findings, pictures, policies, published
-from plasticine_srl_envs.study.graph import Job
+from plasticine_srl_envs.study import pictures, policies
 from plasticine_srl_envs.study.pictures import Panel
 from plasticine_srl_envs.study.recipes import Env, Observation, Recipe
+from plasticine_srl_envs.study.report import findings, published
+from plasticine_srl_envs.study.scheduling.graph import Job
 from plasticine_srl_envs.wrappers import DiffSRLObservation
 
 RUNS = Path("runs/shipped-policies").absolute()

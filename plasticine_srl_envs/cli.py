@@ -18,7 +18,7 @@ from .study.collection import Collection
 from .study.conduct import Machines, Scope, Study
 from .study.evaluation import Evaluation
 from .study.recipes import Env, Observation, Recipe, Simulation
-from .study.sizes import NOTES, PRESETS, Sizes
+from .study.scheduling.sizes import NOTES, PRESETS, Sizes
 from .support import limits, memory
 from .tasks.names import TASKS
 

@@ -13,12 +13,13 @@ from ..storage import files, runs
 from ..support import limits, threads
 from ..support.reporting import Reporter, duration
 from ..tasks import files as task_files
-from . import entries, graph, published, workers
-from .graph import Job
-from .plan import STAGES, Plan
 from .recipes import Env, Recipe
-from .report import write_report
-from .sizes import Sizes
+from .report import published
+from .report.page import write_report
+from .scheduling import entries, graph, workers
+from .scheduling.graph import Job
+from .scheduling.plan import STAGES, Plan
+from .scheduling.sizes import Sizes
 
 
 @dataclass(frozen=True, kw_only=True)

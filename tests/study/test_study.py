@@ -19,11 +19,13 @@ from support import REFERENCE, small_frames
 
 from plasticine_srl_envs import cli
 from plasticine_srl_envs.storage import files, runs
-from plasticine_srl_envs.study import findings, graph, pictures, workers
+from plasticine_srl_envs.study import pictures
 from plasticine_srl_envs.study.conduct import Scope, Study
-from plasticine_srl_envs.study.graph import Job
-from plasticine_srl_envs.study.report import write_report
-from plasticine_srl_envs.study.sizes import PRESETS
+from plasticine_srl_envs.study.report import findings
+from plasticine_srl_envs.study.report.page import write_report
+from plasticine_srl_envs.study.scheduling import graph, workers
+from plasticine_srl_envs.study.scheduling.graph import Job
+from plasticine_srl_envs.study.scheduling.sizes import PRESETS
 
 TINY = shlex.split(
     "--preset quick --n-particles 32 --windows 150 --iterations 5 --epochs 1 --decoder-epochs 0 --test-windows 2 "

@@ -5,14 +5,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from ..representation import Training, methods, train
-from . import entries, policies
-from .collection import WINDOW_STEPS, Collection, collect
+from ...representation import Training, methods, train
+from .. import policies
+from ..collection import WINDOW_STEPS, Collection, collect
+from ..evaluation import Evaluation, evaluate
+from ..recipes import Observation, Recipe, Simulation
+from . import entries
 from .costs import Cost, Costs
 from .entries import Entry
-from .evaluation import Evaluation, evaluate
 from .graph import Job
-from .recipes import Observation, Recipe, Simulation
 from .sizes import Sizes
 
 AGENTS = ("mbpo", "td3")

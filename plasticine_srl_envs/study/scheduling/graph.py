@@ -14,8 +14,8 @@ from typing import NamedTuple
 import filelock
 import torch
 
-from ..storage import runs
-from ..support import memory
+from ...storage import runs
+from ...support import memory
 
 _ONE_AT_A_TIME = threading.Lock()
 #: How often `run` yields when nothing ends, in seconds.

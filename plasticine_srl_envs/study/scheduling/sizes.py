@@ -4,8 +4,8 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Annotated, get_args
 
-from ..support import limits
-from ..tasks.names import EPISODE_STEPS
+from ...support import limits
+from ...tasks.names import EPISODE_STEPS
 
 
 @dataclass(frozen=True, kw_only=True)

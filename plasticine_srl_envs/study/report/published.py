@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from ..storage import files
-from ..tasks.task import Task
-from .recipes import Env
+from ...storage import files
+from ...tasks.task import Task
+from ..recipes import Env
 
 #: Rollout Chamfer distance and reward MSE, from Table II.
 METRICS = {

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..storage import runs
-from . import entries, published
-from .graph import Job
-from .plan import AGENTS, Plan
+from ...storage import runs
+from ..scheduling import entries
+from ..scheduling.graph import Job
+from ..scheduling.plan import AGENTS, Plan
+from . import published
 
 Row = dict[str, Any]
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import torch
 
-from ..representation.networks import PointEncoder
-from ..tasks.names import EPISODE_STEPS
-from ..tasks.task import Task
-from .collection import PLANNING_PARTICLES
+from ...representation.networks import PointEncoder
+from ...tasks.names import EPISODE_STEPS
+from ...tasks.task import Task
+from ..collection import PLANNING_PARTICLES
 from .sizes import Sizes
 
 _PROBE_PARTICLES = 2048

@@ -9,11 +9,11 @@ from typing import Any
 
 from torch import nn
 
-from ..representation.methods import METHODS, Method
-from ..storage import files
-from ..support import imports
-from ..wrappers import LatentObservation
-from .controls import ToolsOnly, Untrained
+from ...representation.methods import METHODS, Method
+from ...storage import files
+from ...support import imports
+from ...wrappers import LatentObservation
+from ..controls import ToolsOnly, Untrained
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,69 @@
+"""The report's figures. Each function writes one into a folder, and returns its path."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import imageio.v3 as imageio
+import numpy as np
+
+from ...tasks.names import EPISODE_STEPS
+from .. import pictures
+from ..pictures import Panel
+from ..scheduling.graph import Job
+from ..scheduling.plan import Plan
+from . import findings
+
+
+def _returns(title: str, policies: Mapping[str, Sequence[Job]]) -> Panel:
+    found = {name: findings.results(jobs) for name, jobs in policies.items()}
+    random = next((seeds[0]["random_return"] for seeds in found.values() if seeds), None)
+    return Panel(title, {name: [seed["returns"] for seed in seeds] for name, seeds in found.items()}, random)
+
+
+def _titled(plan: Plan, agent: str) -> dict[str, list[Job]]:
+    titles = [entry.title for entry in plan.entries]
+    return {
+        entry.title if titles.count(entry.title) == 1 else entry.name: plan.curves[agent][entry.name]
+        for entry in plan.entries
+        if entry.policies
+    }
+
+
+def curves(folder: Path, plan: Plan) -> Path:
+    panels = [_returns(f"{agent.upper()} on {plan.task.file.name}", _titled(plan, agent)) for agent in plan.curves]
+    pictures.write_panels(path := folder / f"figure-curves-{plan.folder.name}.png", panels)
+    return path
+
+
+def key_frames(folder: Path, plan: Plan) -> Path | None:
+    strips = {title: first.folder / "key-frames.png" for title, (first, *_) in _titled(plan, "mbpo").items()}
+    rows = {
+        title: np.hsplit(imageio.imread(strip), pictures.KEY_FRAMES)
+        for title, strip in strips.items()
+        if strip.exists()
+    }
+    if not rows:
+        return None
+    columns = [f"Step {step}" for step in pictures.key_steps(EPISODE_STEPS + 1)]
+    pictures.write_rows(path := folder / f"figure-key-frames-{plan.folder.name}.png", rows, columns, side=1.7)
+    return path
+
+
+def ablations(folder: Path, plan: Plan) -> Path:
+    sweep = {k: findings.spread(jobs, "rollout_chamfer") for k, jobs in plan.horizons.items()}
+    sweep = {k: found for k, found in sweep.items() if len(found.values) == found.planned}
+    by_seed = list(zip(*(found.values for found in sweep.values()), strict=True))
+    panels = [
+        _returns("MBPO, by the particles seen", {f"{share}%": jobs for share, jobs in plan.shares.items()}),
+        Panel(
+            "DiffSRL, by its training horizon",
+            {"DiffSRL": by_seed},
+            None,
+            list(sweep),
+            "Horizon",
+            "10-step rollout Chamfer",
+        ),
+        *(_returns(f"{agent.upper()}, by the regulator", policies) for agent, policies in plan.regulated.items()),
+    ]
+    pictures.write_panels(path := folder / "figure-ablations.png", panels)
+    return path
