@@ -1,9 +1,14 @@
 """A progress bar and a TensorBoard log for a long job."""
 
+import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 from rich import progress
 from rich.console import Console
+
+#: Each is told the file of every new log.
+AFTER_NEW_LOG: list[Callable[[Path], None]] = []
 
 
 def duration(seconds: float) -> str:
@@ -19,7 +24,11 @@ class Reporter:
         from torch.utils.tensorboard import SummaryWriter  # Slow to import, and only jobs need it.
 
         self._done, self._shown = done, dict[str, float]()
-        self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=done + 1 if done else None)
+        logs, suffix = folder / "tensorboard", f".{secrets.token_hex(4)}"
+        self._writer = SummaryWriter(str(logs), purge_step=done + 1 if done else None, filename_suffix=suffix)
+        for path in logs.glob(f"*{suffix}"):
+            for listener in AFTER_NEW_LOG:
+                listener(path)
         self._bar = progress.Progress(
             progress.TextColumn("{task.description:<12}", markup=False),
             progress.BarColumn(12),

@@ -1,7 +1,9 @@
 """One thread count for torch, the simulator and SciPy."""
 
+import contextlib
 import ctypes
 import functools
+import math
 import multiprocessing
 import os
 from collections.abc import Callable, Iterable
@@ -10,13 +12,28 @@ from typing import Any, TypeVar
 
 import torch
 
+from . import memory
+
 _T = TypeVar("_T")
 _PAUSE_OPENMP = getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None)
 
 
 def cores() -> int:
-    """The processors that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The processors that this process may use: those that it may run on, or fewer if it has a quota of time."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, math.floor(min(allowed, _quota())))
+
+
+@functools.cache
+def _quota() -> float:
+    """In cores. It is read once, as every step of the simulator asks."""
+    quotas = [math.inf]
+    for folder in memory.control_groups("cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with contextlib.suppress(OSError, ValueError):  # No limit is "max" in version 2, and -1 in version 1.
+                time, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                quotas += [time / period] if time > 0 else []
+    return min(quotas)
 
 
 def count() -> int:
