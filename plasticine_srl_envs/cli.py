@@ -26,7 +26,10 @@ Task = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="TASK", help=f
 Data = Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="DATA", help="A folder from `plasticine collect`.")]
 Out = Annotated[Path, tyro.conf.arg(help="The run's folder. The same command again resumes it.")]
 Episodes = Annotated[int, tyro.conf.arg(help="How many to train for, of 50 steps each.")]
-Overwrite = Annotated[bool, tyro.conf.FlagCreatePairsOff, tyro.conf.arg(help="Replace earlier results.")]
+Device = Annotated[str, tyro.conf.arg(help="cpu, cuda, cuda:N, or auto for a GPU where there is one.")]
+Overwrite = Annotated[
+    bool, tyro.conf.FlagCreatePairsOff, tyro.conf.arg(help="Replace the earlier run. No file of yours is removed.")
+]
 
 
 def collect(
@@ -159,6 +162,7 @@ def play(
     distance: float | None = None,
     size: int | None = None,
     seed: int = 0,
+    device: Device = "cpu",
     trust: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -176,20 +180,22 @@ def play(
         trust: Import the classes of your own that the folder names.
     """
     pictures.check_video(out)
-    for path in (out, out.with_suffix(".png")):
+    if (strip := out.with_suffix(".png")).exists() and not pictures.is_ours(strip):
+        raise FileExistsError(f"{strip} exists, and the key frames would replace it; move it, or choose another --out.")
+    for path in (out, strip):
         if path.exists() and not overwrite:
             raise FileExistsError(f"{path} exists; choose another --out, or add --overwrite.")
     camera = _given(azimuth=azimuth, elevation=elevation, distance=distance, width=size, height=size)
-    changes = _given(variant=variant, n_particles=n_particles, camera=camera, render_mode="rgb_array")
+    changes = _given(variant=variant, n_particles=n_particles, camera=camera, device=device, render_mode="rgb_array")
     is_run = Path(source).is_dir() and (
         (Path(source) / "run.json").exists() or source.lower() not in map(str.lower, TASKS)
     )
     env, agent = policies.rebuild(Path(source), trust, **changes) if is_run else (Recipe(source).make(**changes), None)
     played = policies.play_episode(env, agent, limits.count("seed", seed, least=0))
     pictures.write_video(out, played.frames)
-    pictures.write_image(out.with_suffix(".png"), pictures.key_frames(played.frames))
+    pictures.write_image(strip, pictures.key_frames(played.frames))
     print(f"Return {played.total:.1f}, incremental IoU {played.incremental_iou:.2f}.")
-    print(f"See {out} and {out.with_suffix('.png')}")
+    print(f"See {out} and {strip}")
 
 
 def _given(**values: Any) -> dict[str, Any]:
@@ -201,6 +207,7 @@ def demo(
     out: Out = Path("runs/demo"),
     n_particles: int = 1000,
     length: float = 1.0,
+    device: Device = "cpu",
     overwrite: Overwrite = False,
 ) -> None:
     """Run the whole pipeline at a small size, in a few minutes.
@@ -208,7 +215,8 @@ def demo(
     Args:
         length: Scales the data and the training of every stage.
     """
-    results = demonstration.demo(task, out, n_particles, limits.number("length", length, positive=True), overwrite)
+    length = limits.number("length", length, positive=True)
+    results = demonstration.demo(task, out, n_particles, length, overwrite, device)
     print("\nReturn of a policy that sees only the DiffSRL latent and its tools:")
     for name, value in {
         **{name: r["return"] for name, r in results.items()},

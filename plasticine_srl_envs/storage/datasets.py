@@ -5,10 +5,11 @@ episodes are alike (the iterates of one optimisation, say), so it belongs to one
 A *window* is a stretch of an episode that begins at a step whose full state is stored.
 """
 
+import contextlib
 import io
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +21,8 @@ from torch import Tensor
 
 from ..physics.simulator import State
 from ..support import limits
-from . import files
+from . import files, ledger
+from .ledger import Ledger
 
 SPLITS = ("train", "validation", "test")
 #: The fields of a state that are stored only where a window starts.
@@ -73,7 +75,7 @@ def write_description(folder: Path, description: Mapping[str, Any]) -> None:
 
 def write_group(folder: Path, group: int, episodes: Sequence[Episode]) -> None:
     buffer = io.BytesIO()  # HDF5 does not survive a full disk, so it writes to memory.
-    with h5py.File(buffer, "w") as file:
+    with h5py.File(buffer, "w", libver=("v110", "v110")) as file:
         for index, episode in enumerate(episodes):
             chosen = [episode.states[step] for step in episode.starts]
             arrays = {
@@ -85,8 +87,44 @@ def write_group(folder: Path, group: int, episodes: Sequence[Episode]) -> None:
                 **{name: torch.cat([getattr(state, name) for state in chosen]).float() for name in _HIDDEN},
             }
             for name, array in arrays.items():
-                file[f"{index}/{name}"] = array.cpu().numpy()
+                # Checksums, by the frame where frames are large, as they are read by the frame.
+                chunks = (1, *array.shape[1:]) if array.ndim > 2 else tuple(array.shape)
+                file.create_dataset(f"{index}/{name}", data=array.cpu().numpy(), chunks=chunks, fletcher32=True)
     files.write_bytes(group_path(folder, group), buffer.getbuffer())
+
+
+def read_description(folder: Path) -> dict[str, Any]:
+    path = limits.file(folder / "dataset.json", "dataset")
+    keys = {"task": str, "n_particles": int, "world": dict, "window_steps": int, "groups": list}
+    description = files.read_header(path, "dataset", path.read_bytes(), **keys)
+    if not all(isinstance(group, dict) and group.get("split") in SPLITS for group in description["groups"]):
+        raise files.damaged(path, "dataset")
+    return description
+
+
+def _existing(folder: Path, group: int) -> Path:
+    if not (path := group_path(folder, group)).exists():
+        raise FileNotFoundError(f"{path} is missing; run the same `plasticine collect` again to finish the dataset.")
+    return path
+
+
+@contextlib.contextmanager
+def _opened(folder: Path, group: int) -> Iterator[h5py.File]:
+    """Damage may show only when something is read, and as any of several errors."""
+    path = _existing(folder, group)
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except PermissionError:
+        raise
+    except (OSError, KeyError, RuntimeError, ValueError, TypeError, IndexError):
+        raise ValueError(f"{path} is damaged; delete it and run the same `plasticine collect` again.") from None
+
+
+def read_particles(folder: Path, group: int, particles: np.ndarray) -> list[np.ndarray]:
+    """Where some particles are at every step of each of a group's episodes: (steps + 1, particles, 3)."""
+    with _opened(folder, group) as file:
+        return [file[f"{episode}/points"][()][:, particles] for episode in range(len(file))]
 
 
 class Dataset:
@@ -94,34 +132,24 @@ class Dataset:
 
     Attributes:
         description: the task, the world and the settings that it was collected with, and each group's split.
+        digest: of the description and of every group's contents.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).expanduser()
-        path = limits.file(self.folder / "dataset.json", "dataset")
-        self.description = files.read_header(path, "dataset", path.read_bytes())
+        self.description = read_description(self.folder)
         self.task, self.n_particles = self.description["task"], self.description["n_particles"]
+        written = Ledger.read(self.folder) if (self.folder / ledger.NAME).exists() else Ledger(self.folder)
+        paths = [_existing(self.folder, group) for group in range(len(self.description["groups"]))]
+        digests = [written.intact_digest(name) for name in ("dataset.json", *(path.name for path in paths))]
+        self.digest = files.digest(json.dumps(digests).encode())
         self._windows: dict[str, list[tuple[Window, int]]] = {split: [] for split in SPLITS}
         for group, entry in enumerate(self.description["groups"]):
-            with self._open(group) as file:
+            with _opened(self.folder, group) as file:
                 for episode in range(len(file)):
                     steps, starts = len(file[f"{episode}/actions"]), file[f"{episode}/starts"][()].tolist()
                     found = [(Window(group, episode, slot, step), steps - step) for slot, step in enumerate(starts)]
                     self._windows[entry["split"]] += found
-
-    def _open(self, group: int) -> h5py.File:
-        if not (path := group_path(self.folder, group)).exists():
-            raise FileNotFoundError(
-                f"{path} is missing; run the same `plasticine collect` again to finish the dataset."
-            )
-        try:
-            return h5py.File(path, "r", locking=False)
-        except OSError:
-            raise ValueError(f"{path} is damaged; delete it and run the same `plasticine collect` again.") from None
-
-    @property
-    def digest(self) -> str:
-        return files.digest(json.dumps(self.description, sort_keys=True).encode())
 
     def windows(self, split: str, horizon: int = 1) -> list[Window]:
         """Those of a split that have at least `horizon` steps left."""
@@ -139,7 +167,7 @@ class Dataset:
         rows = []
         for index, window in enumerate(windows):
             first = window.step + (0 if offsets is None else offsets[index])
-            with self._open(window.group) as file:
+            with _opened(self.folder, window.group) as file:
                 episode = file[str(window.episode)]
                 row = {name: episode[name][first : first + horizon + 1] for name in ("points", "tools", "losses")}
                 row["actions"] = episode["actions"][first : first + horizon]

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,9 @@ def save(path: str | os.PathLike[str], kind: str, content: Mapping[str, Any]) ->
             return [pack(item, f"{key}.{index}") for index, item in enumerate(value)]
         return value
 
-    metadata = {"plasticine": json.dumps(files.header(kind, pack(content, "")))}
+    packed = pack(content, "")
+    packed["checksums"] = {key: _checksum(tensor) for key, tensor in tensors.items()}
+    metadata = {"plasticine": json.dumps(files.header(kind, packed))}
     # Tied weights share memory, which safetensors refuses.
     first = {tensor.untyped_storage().data_ptr(): key for key, tensor in tensors.items()}
     tensors |= {key: tensor.clone() for key, tensor in tensors.items() if key not in first.values()}
@@ -41,6 +44,10 @@ def save(path: str | os.PathLike[str], kind: str, content: Mapping[str, Any]) ->
             draft.chmod(usual)  # Safetensors makes its files private, whatever the umask.
         except SafetensorError as error:
             raise OSError(errno.EIO, f"Writing failed ({error})", os.fspath(path)) from None
+
+
+def _checksum(tensor: torch.Tensor) -> int:
+    return zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data) if tensor.numel() else 0
 
 
 def load(path: str | os.PathLike[str], kind: str, skip: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -55,10 +62,15 @@ def load(path: str | os.PathLike[str], kind: str, skip: tuple[str, ...] = ()) ->
                 if not isinstance(value, dict):
                     return value
                 if list(value) == ["tensor"] and isinstance(value["tensor"], str):
-                    return file.get_tensor(value["tensor"]).clone()  # A copy does not hold the file open.
+                    key = value["tensor"]
+                    tensor = file.get_tensor(key).clone()  # A copy does not hold the file open.
+                    if checksums and checksums.get(key) != _checksum(tensor):
+                        raise ValueError(f"{path} is damaged: '{key}' is not as it was saved.")
+                    return tensor
                 return {name: unpack(item) for name, item in value.items()}
 
             content = files.read_header(path, kind, (file.metadata() or {}).get("plasticine", ""))
+            checksums = content.pop("checksums", None)  # The first release wrote none.
             return {name: unpack(item) for name, item in content.items() if name not in skip}
     except SafetensorError as error:
         raise ValueError(f"{path} is truncated, damaged or not a safetensors checkpoint ({error}).") from None

@@ -1,9 +1,11 @@
 """Collecting a dataset from random actions and from the iterates of trajectory optimisation."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,16 +17,18 @@ from ..agents.chain import Chain
 from ..agents.rollout import Rollout, roll_out
 from ..storage import datasets, runs
 from ..storage.datasets import Episode
-from ..support import limits
+from ..support import devices, footprints, limits, memory
 from ..support.reporting import Reporter
 from ..tasks.names import EPISODE_STEPS
 from ..tasks.task import GRID_WEIGHT, Task
+from . import splits
 from .recipes import Env, Recipe, Simulation
 
 WINDOW_STEPS = 7
-_WINDOWS_IN_EPISODE = 10
-_EPISODES_IN_GROUP = 5
-_WINDOWS_IN_GROUP = _WINDOWS_IN_EPISODE * _EPISODES_IN_GROUP
+#: The steps at which a window may begin.
+_STARTS = EPISODE_STEPS - WINDOW_STEPS + 1
+#: How often a held-out group is drawn, at most, for it to have enough clouds that training has not.
+_DRAWS = 6
 #: Each optimisation aims at a variant's target moved by up to this many cells, so that no two are alike.
 _TARGET_SHIFT = 3
 #: Actions are optimised with at most this many particles, which is several times faster, and then replayed.
@@ -38,19 +42,8 @@ class Collection:
     windows: int = 6000
     """Stretches of 7 steps, rounded up to a multiple of 50 and to at least 150. The default takes 6 GB of disk."""
     iterations: int = 20
-    """Of each trajectory optimisation, five of which are kept."""
+    """Of each trajectory optimisation, up to five of which are kept."""
     seed: int = 0
-
-
-def plan(windows: int) -> list[dict[str, str]]:
-    """Each group's source and split: 30% random, and 10:1:1 by group."""
-    count = max(3, -(-limits.count("windows", windows, 5_000_000) // _WINDOWS_IN_GROUP))
-    random, held_out = round(0.3 * count), max(1, round(count / 12))
-    splits = ["train"] * count
-    for index in range(held_out):
-        end = (index + 1) * count // held_out
-        splits[end - 2 : end] = "validation", "test"
-    return [{"source": "random" if i < random else "optimised", "split": split} for i, split in enumerate(splits)]
 
 
 def collect(
@@ -61,65 +54,136 @@ def collect(
     overwrite: bool = False,
 ) -> Path:
     """Write a dataset over all of a task's variants, a group of episodes at a time."""
-    limits.count("iterations", settings.iterations, least=_EPISODES_IN_GROUP)
+    limits.count("iterations", settings.iterations, least=splits.EPISODES_IN_GROUP)
     limits.count("seed", settings.seed, least=0)
-    groups, recipe = plan(settings.windows), Recipe(task, Env(**dataclasses.asdict(simulation)))
+    splits.episodes(settings.windows)
+    n, device = (
+        limits.count("n_particles", simulation.n_particles, limits.PARTICLES),
+        devices.resolve(simulation.device),
+    )
+    memory.require("Collecting", "n_particles", n, lambda n: footprints.collection(n, settings.windows), device)
+    recipe = Recipe(task, Env(**dataclasses.asdict(simulation)))
     first: Task = recipe.make().unwrapped.task
     variants = [variant for variant, scene in enumerate(first.file.scenes, 1) if scene.moves_like(first.scene)]
-    with recipe.open_run(out, "collect", dataclasses.asdict(settings), overwrite) as folder:
-        description = {
-            "task": first.file.identity,
-            "n_particles": first.n_particles,
-            "particle_mass": first.particle_mass,
-            "softness": first.softness,
-            "world": first.scene.world_as_written(),
-            "camera": first.scene.camera.model_dump(),
-            "volume": first.scene.volume,
-            "variants": variants,
-            "window_steps": WINDOW_STEPS,
-            "collection": dataclasses.asdict(settings),
-            "groups": groups,
-        }
-        datasets.write_description(folder, description)
-        missing = [index for index in range(len(groups)) if not datasets.group_path(folder, index).exists()]
-        with Reporter("Collecting", len(groups), len(groups) - len(missing), folder) as reporter:
-            for index in missing:
-                rng, variant = np.random.default_rng([settings.seed, index]), variants[index % len(variants)]
-                own: Task = recipe.make(variant=variant).unwrapped.task
-                is_random = groups[index]["source"] == "random"
-                plans = _random(own, rng) if is_random else _optimised(recipe, own, settings.iterations, rng)
-                rollouts = [_play(own, actions) for actions in plans]
-                sound = [rollout for rollout in rollouts if len(rollout.actions) == EPISODE_STEPS]
-                datasets.write_group(folder, index, [_episode(rollout, first, rng) for rollout in sound])
-                reporter.advance(**{"return": max(rollout.returns.item() for rollout in rollouts)})
+    groups = splits.plan(settings.windows, variants)
+    outputs = ["dataset.json", *(datasets.group_path(out, index).name for index in range(len(groups)))]
+    with recipe.open_run(out, "collect", dataclasses.asdict(settings), overwrite, outputs=outputs) as folder:
+        if runs.results(folder):
+            datasets.Dataset(folder)  # A damaged one is an error.
+            return folder
+        if not (folder / "dataset.json").exists():
+            if runs.is_version_1(folder) and any(folder.glob("group-*.h5")):
+                raise ValueError(
+                    f"{folder / 'dataset.json'} is missing, and an earlier release laid out the groups; "
+                    "add --overwrite to collect anew."
+                )
+            plan = {"variants": variants, "collection": dataclasses.asdict(settings), "groups": groups}
+            datasets.write_description(folder, describe(first) | plan)
+        # A dataset goes on as it was laid out. The first release had five episodes a group, and variants in turn.
+        groups = [
+            {"variant": variants[index % len(variants)], "episodes": splits.EPISODES_IN_GROUP} | group
+            for index, group in enumerate(datasets.read_description(folder)["groups"])
+        ]
+        _write_groups(folder, recipe, first, groups, settings)
         dataset = datasets.Dataset(folder)
         runs.Progress(folder).finish({split: len(dataset.windows(split)) for split in datasets.SPLITS})
     return folder
 
 
-def _play(task: Task, actions: Sequence[Tensor] | Tensor) -> Rollout:
+def describe(first: Task) -> dict[str, Any]:
+    """What a dataset's description says of the task."""
+    return {
+        "task": first.file.identity,
+        "n_particles": first.n_particles,
+        "particle_mass": first.particle_mass,
+        "softness": first.softness,
+        "world": first.scene.world_as_written(),
+        "camera": first.scene.camera.model_dump(),
+        "volume": first.scene.volume,
+        "window_steps": WINDOW_STEPS,
+    }
+
+
+def _write_groups(
+    folder: Path, recipe: Recipe, first: Task, groups: Sequence[Mapping[str, Any]], settings: Collection
+) -> None:
+    """Those that are missing, a split at a time, since each split keeps apart from those before it."""
+    particles, known = splits.compared_particles(first.n_particles), list[np.ndarray]()
+    done = sum(datasets.group_path(folder, index).exists() for index in range(len(groups)))
+    with Reporter("Collecting", len(groups), done, folder) as reporter:
+        for split in datasets.SPLITS:
+            indices = [index for index, group in enumerate(groups) if group["split"] == split]
+            for index in indices:
+                if not datasets.group_path(folder, index).exists():
+                    rng = np.random.default_rng([settings.seed, index])
+                    episodes, best = _group(recipe, first, groups[index], settings.iterations, rng, known)
+                    datasets.write_group(folder, index, episodes)
+                    reporter.advance(**{"return": best})
+                    del episodes  # Or two groups would be in memory at once.
+            own = [frames for index in indices for frames in datasets.read_particles(folder, index, particles)]
+            if known and not own:
+                raise ValueError(
+                    f"No {split} episode has a cloud that the splits before it have not, as the tools do not move "
+                    "the material. Start them nearer to it, or raise their action_scale or --iterations."
+                )
+            known += own
+
+
+def _group(
+    recipe: Recipe,
+    first: Task,
+    group: Mapping[str, Any],
+    iterations: int,
+    rng: np.random.Generator,
+    known: Sequence[np.ndarray],
+) -> tuple[list[Episode], float]:
+    """Its episodes and their best return. No window starts from a cloud of the `known` episodes."""
+    task: Task = recipe.make(variant=group["variant"]).unwrapped.task
+    count, particles = group["episodes"], splits.compared_particles(first.n_particles)
+    plans = _random(task, rng) if group["source"] == "random" else _optimised(recipe, task, iterations, count, rng)
+    wanted, best, kept = count * splits.WINDOWS_IN_EPISODE, -np.inf, list[tuple[Rollout, np.ndarray]]()
+    for drawn, actions in enumerate(itertools.islice(plans, count * (_DRAWS if known else 1)), 1):
+        rollout = play(task, actions)
+        best = max(best, rollout.returns.item())
+        if len(rollout.actions) == EPISODE_STEPS:
+            clouds = torch.cat([state.points[:, particles] for state in rollout.states[:_STARTS]]).cpu().numpy()
+            kept.append((rollout, np.flatnonzero(splits.is_new(clouds, known))))
+            kept = sorted(kept, key=lambda each: -len(each[1]))[:count] if len(kept) > count else kept
+        if drawn >= count and sum(len(steps) for _, steps in kept) >= wanted:
+            break
+    # The windows are dealt out in turn, so that what one episode lacks the others make up.
+    shuffled = [rng.permutation(steps).tolist() for _, steps in kept]
+    dealt = [(index, steps[turn]) for turn in range(_STARTS) for index, steps in enumerate(shuffled) if steps[turn:]]
+    starts = [sorted(step for owner, step in dealt[:wanted] if owner == index) for index in range(len(kept))]
+    return [as_episode(rollout, first, own) for (rollout, _), own in zip(kept, starts, strict=True) if own], best
+
+
+def play(task: Task, actions: Sequence[Tensor] | Tensor) -> Rollout:
     return roll_out(Chain(task, 1, len(actions), ()), lambda step, _: actions[step].float())
 
 
 def _random(task: Task, rng: np.random.Generator) -> Iterator[Tensor]:
     """Each action is held for up to 15 steps; drawn afresh at every step, they would seldom reach the material."""
-    for _ in range(_EPISODES_IN_GROUP):
+    while True:
         draws = rng.uniform(-1, 1, (EPISODE_STEPS, 1, task.action_size)).astype(np.float32)
         yield torch.from_numpy(draws.repeat(rng.integers(1, 16, EPISODE_STEPS), 0)[:EPISODE_STEPS])
 
 
-def _optimised(recipe: Recipe, task: Task, iterations: int, rng: np.random.Generator) -> Iterator[list[Tensor]]:
+def _optimised(
+    recipe: Recipe, task: Task, iterations: int, kept: int, rng: np.random.Generator
+) -> Iterator[list[Tensor]]:
+    """`kept` iterates in each `iterations`, for as long as more are asked for."""
     n = min(task.n_particles, PLANNING_PARTICLES)
     shift = rng.integers(-_TARGET_SHIFT, _TARGET_SHIFT + 1, 3) * [1, 0, 1]
     mass, target = task.particle_mass * (task.n_particles / n), ndimage.shift(task.target.mass, shift, order=0)
     env = recipe.make(variant=task.variant, n_particles=n, particle_mass=mass, target=target)
     optimizer = TrajectoryOptimizer(env, seed=int(rng.integers(2**31)), learning_rate=0.1, spread=0.1)
-    for count in np.diff(np.linspace(0, iterations, _EPISODES_IN_GROUP + 1).round()):
-        if rollout := optimizer.learn(int(count)).rollout:
-            yield rollout.actions
+    for count in itertools.cycle(np.diff(np.linspace(0, iterations, kept + 1).round())):
+        rollout = optimizer.learn(int(count)).rollout
+        assert rollout
+        yield rollout.actions
 
 
-def _episode(rollout: Rollout, first_variant: Task, rng: np.random.Generator) -> Episode:
+def as_episode(rollout: Rollout, first_variant: Task, starts: Sequence[int]) -> Episode:
     losses = torch.cat([GRID_WEIGHT * (loss.density + loss.sdf) for loss in map(first_variant.loss, rollout.states)])
-    starts = sorted(rng.choice(EPISODE_STEPS - WINDOW_STEPS + 1, _WINDOWS_IN_EPISODE, replace=False).tolist())
     return Episode(rollout.states, torch.cat(rollout.actions), losses, starts)

@@ -1,25 +1,28 @@
 """A whole study: plan it, estimate it, run what is left of it, and report."""
 
+import bisect
 import contextlib
 import dataclasses
-import json
+import itertools
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..storage import files, runs
-from ..support import limits, threads
+from ..support import footprints, limits, memory, threads
 from ..support.reporting import Reporter, duration
 from ..tasks import files as task_files
 from .recipes import Env, Recipe
 from .report import published
-from .report.page import write_report
+from .report.page import FILES, write_report
 from .scheduling import entries, graph, workers
 from .scheduling.graph import Job
 from .scheduling.plan import STAGES, Plan
 from .scheduling.sizes import Sizes
+
+_OUTPUTS = ("jobs/times.json", *(f"report/{name}" for name in FILES))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +46,7 @@ class Machines:
     """Where to run."""
 
     workers: int | None = None
-    """Local processes, of one thread each. Default: one for each core."""
+    """Local processes, of one thread each. Default: one for each core, as far as memory goes."""
     scheduler: str | None = None
     """A Dask scheduler's address, to use its workers instead. They must see --out at the same path."""
     device: str = "cpu"
@@ -55,7 +58,8 @@ class Study:
 
     def __init__(self, out: Path, sizes: Sizes, scope: Scope = Scope(), machines: Machines = Machines()) -> None:
         self.out, self.sizes, self.scope, self.machines = out.absolute(), sizes, scope, machines
-        self.workers = limits.count("workers", threads.cores() if machines.workers is None else machines.workers, 1024)
+        if machines.workers is not None:
+            limits.count("workers", machines.workers, 1024)
         self.entries = entries.choose(scope.methods, scope.encoders)
         self.recipes = self._recipes()
         self.plans = self._plan(self.recipes)
@@ -86,27 +90,62 @@ class Study:
         jobs = [job for plan in self.plans for job in plan.jobs.values()]
         return sorted(jobs, key=lambda job: STAGES.index(job.stage))
 
+    def _left(self, overwrite: bool) -> list[Job]:
+        if overwrite and not runs.is_replacing(self.out):
+            return self.jobs
+        return [job for job in self.jobs if not job.finished]
+
+    def workers(self, jobs: Sequence[Job]) -> int:
+        """How many local ones run these jobs."""
+        if self.machines.workers is not None:
+            return self.machines.workers
+        fit = bisect.bisect_right(_memory_of_workers(jobs, self.sizes.n_particles), 0.95 * memory.available())
+        return max(1, min(threads.cores(), fit) if jobs else threads.cores())
+
     def estimate(self, overwrite: bool = False) -> str:
         """Of what is left to do."""
-        left, ends = [job for job in self.jobs if overwrite or not job.finished], dict[Path, float]()
+        left, ends, total = self._left(overwrite), dict[Path, float](), 0.0
         for job in left:
-            ends[job.folder] = job.seconds + max((ends.get(need, 0) for need in job.needs), default=0)
-        total, longest = sum(job.seconds for job in left), max(ends.values(), default=0)
-        wall = f"{duration(max(longest, total / self.workers))} on {self.workers} workers"
+            total += (seconds := job.cost.seconds())
+            ends[job.folder] = seconds + max((ends.get(need, 0) for need in job.needs), default=0)
+        longest, count = max(ends.values(), default=0), self.workers(left)
+        wall = f"{duration(max(longest, total / count))} on {count} workers"
         if self.machines.scheduler:
             wall = f"{duration(total)} of one worker, and at least {duration(longest)} on any number"
-        disk = sum(job.disk for job in left) / 1e9
-        return f"{len(left)} of {len(self.jobs)} jobs to run: about {wall}, and {disk:.1f} GB of disk."
+        disk, most = (
+            sum(job.cost.disk for job in left) / 1e9,
+            max(_memory_of_workers(left, self.sizes.n_particles)[:1], default=0),
+        )
+        return (
+            f"{len(left)} of {len(self.jobs)} jobs to run: about {wall}, {disk:.1f} GB of disk, "
+            f"and {memory.amount(most)} of memory for the largest."
+        )
 
     def run(self, overwrite: bool = False) -> dict[str, str]:
         """Run the unfinished jobs and write the report. Returns the errors of those that failed, by name."""
+        address, left = self.machines.scheduler, self._left(overwrite)
         self._check_disk()
-        address = self.machines.scheduler
+        count = None if address else self._checked_workers(left)
         with workers.cluster(address) if address else workers.LocalWorkers() as executor, self.claim(overwrite):
             clock = _Clock(self.out)
-            failures = self._follow(graph.run(self.jobs, executor, None if address else self.workers), clock)
+            failures = self._follow(graph.run(self.jobs, executor, count), clock)
             write_report(self.out / "report", self.plans, failures, clock.times)
+            if not failures:  # The same command tries those again, and must not remove the rest.
+                runs.settle(self.out)
         return failures
+
+    def _checked_workers(self, left: Sequence[Job]) -> int:
+        """Refuses a study whose largest job cannot fit, or more workers than can."""
+        count = self.workers(left)
+
+        def largest(n: int) -> float:
+            return _memory_of_workers(left, n)[0]
+
+        if left:
+            memory.require("The study", "n_particles", self.sizes.n_particles, largest)
+            totals = _memory_of_workers(left, self.sizes.n_particles)
+            memory.require("The study", "workers", count, lambda count: totals[:count][-1])
+        return count
 
     @contextlib.contextmanager
     def claim(self, overwrite: bool = False) -> Iterator[None]:
@@ -114,32 +153,48 @@ class Study:
         record = {"sizes": dataclasses.asdict(self.sizes), "published": self.scope.published}
         reads = [path for recipe in self.recipes.values() for path in recipe.sources]
         with contextlib.ExitStack() as stack:
-            stack.enter_context(runs.open_run(self.out, "study", record, overwrite, reads))
+            stack.enter_context(runs.open_run(self.out, "study", record, overwrite, reads, outputs=_OUTPUTS))
             # Jobs read the folder's own copies of task files and targets, which every worker can see.
             for folder, recipe in self.recipes.items():
                 stack.enter_context(recipe.open_run(folder, "study task", {}, overwrite=False))
             self.plans = self._plan({folder: Recipe.of_run(folder, self.machines.device) for folder in self.recipes})
+            for plan in self.plans:
+                jobs = plan.jobs.values()
+                logs = [path for job in jobs for path in (job.log, job.lock)]
+                runs.add_parts(plan.folder, [job.folder for job in jobs], logs)
+                for job in jobs:
+                    job.note_basis()
             yield
 
     def _check_disk(self) -> None:
-        needed = sum(job.disk for job in self.jobs if not job.folder.exists())
+        needed = sum(job.cost.disk for job in self.jobs if not job.folder.exists())
         free = shutil.disk_usage(next(path for path in (self.out, *self.out.parents) if path.exists())).free
         if needed > free:
             raise OSError(f"The study needs about {needed / 1e9:.1f} GB in {self.out}, and {free / 1e9:.1f} are free.")
 
     def _follow(self, outcomes: Iterator[graph.Outcome | None], clock: "_Clock") -> dict[str, str]:
         jobs, failures = self.jobs, {}
-        done = sum(job.finished for job in jobs)
-        if done == len(jobs):
+        done = {job.folder: job.results for job in jobs if job.finished}
+        if len(done) == len(jobs) and not any(job.reads_unseen for job in jobs):
             return {}
-        with Reporter("Jobs", len(jobs), done, self.out) as reporter:
+        with Reporter("Jobs", len(jobs), len(done), self.out) as reporter:
             for outcome in outcomes:
-                clock.tick(outcome)
-                if outcome:
-                    if outcome.error:
-                        failures[outcome.job.name] = outcome.error
+                if outcome and outcome.error:
+                    failures[outcome.job.name] = outcome.error
+                # A finished job may have been called only to see whether it still holds.
+                is_news = outcome and not (
+                    outcome.job.folder in done and done[outcome.job.folder] == outcome.job.results
+                )
+                clock.tick(outcome if is_news else None)
+                if outcome and outcome.job.folder not in done:
                     reporter.advance(failed=len(failures))
         return failures
+
+
+def _memory_of_workers(jobs: Sequence[Job], n_particles: int) -> list[float]:
+    """What one worker may need, two, and so on: the largest jobs may all run at once."""
+    needs = sorted((footprints.PROCESS + job.cost.memory(n_particles) for job in jobs), reverse=True)
+    return list(itertools.accumulate(needs))
 
 
 class _Clock:
@@ -147,7 +202,9 @@ class _Clock:
 
     def __init__(self, out: Path) -> None:
         self._path, self._last = out / "jobs" / "times.json", time.monotonic()
-        self.times: dict[str, float] = json.loads(self._path.read_bytes()) if self._path.exists() else {"wall": 0.0}
+        self.times: dict[str, float] = {"wall": 0.0}
+        if self._path.exists():
+            self.times |= files.read_json(self._path, "timing")
 
     def tick(self, outcome: graph.Outcome | None) -> None:
         last, self._last = self._last, time.monotonic()

@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ from ..representation.regulator import regulate, roll_out, step_distances
 from ..representation.trainer import Trainer
 from ..storage import runs
 from ..storage.datasets import SPLITS, Dataset, Window, Windows
-from ..support import limits
+from ..support import footprints, limits, memory
 from ..support.reporting import Reporter
 from ..wrappers import LearnedObservation
 from . import pictures
@@ -35,7 +36,7 @@ CHAMFER_SCALE = 10
 #: A latent whose deviation is under this share of its size has collapsed.
 COLLAPSED = 0.01
 _BATCH = 8
-_REWARD_EPOCHS = 80
+REWARD_EPOCHS = 80
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,14 +69,19 @@ def evaluate(
     most = None if settings.windows is None else limits.count("windows", settings.windows)
     test = some_windows(dataset, "test", limits.count("horizon", settings.horizon), most)
     record = dataclasses.asdict(settings) | {"dataset": dataset.digest}
-    with recipe.open_run(out, "evaluate", record, overwrite, dataset.folder) as folder, torch.random.fork_rng([]):
+    weights = _own_decoder(dataset, chain)
+    _check_memory(dataset, settings, weights is None, chain.task.device)
+    with (
+        recipe.open_run(out, "evaluate", record, overwrite, dataset.folder, [weights], ["rollouts.png"]) as folder,
+        torch.random.fork_rng([]),
+    ):
         if finished := runs.results(folder):
             return finished
         torch.manual_seed(settings.seed)
         for wrapper in chain.wrappers:
             wrapper.seed_noise(settings.seed)
         splits = [_encode(dataset, split, chain, folder) for split in SPLITS]
-        method = _decoder(dataset, chain, splits[0], settings, folder)
+        method = _decoder(dataset, chain, weights, splits[0], settings, folder)
         torch.manual_seed(settings.seed)
         results = {
             **rollout_metrics(dataset, test, chain, method, settings.horizon, folder),
@@ -85,6 +91,13 @@ def evaluate(
         }
         runs.Progress(folder).finish(results)
     return results
+
+
+def _check_memory(dataset: Dataset, settings: Evaluation, needs_decoder: bool, device: torch.device) -> None:
+    windows = sum(len(dataset.windows(split)) for split in SPLITS)
+    batch_size = Decoder.batch_size if needs_decoder and settings.decoder_epochs else 0
+    need = partial(footprints.evaluation, windows=windows, horizon=settings.horizon, decoder_batch_size=batch_size)
+    memory.require("Evaluating on a dataset", "n_particles", dataset.n_particles, need, device)
 
 
 def some_windows(dataset: Dataset, split: str, horizon: int, most: int | None) -> list[Window]:
@@ -155,7 +168,7 @@ def reward_error(*splits: tuple[Tensor, Tensor]) -> float:
         if update % 50 == 0:
             scores.append((error(*splits[1]).item(), error(*splits[2]).item()))
 
-    updates = max(100, _REWARD_EPOCHS * len(latents) // ROWS)
+    updates = max(100, REWARD_EPOCHS * len(latents) // ROWS)
     regress(network, lambda rows: error(latents[rows], losses[rows]), len(latents), updates, score)
     return min(scores)[1]
 
@@ -169,14 +182,27 @@ class Decoder(AutoEncoder):
         return self.latents(batch.points[:, frame], batch.tools[:, frame])
 
 
-def _decoder(dataset: Dataset, chain: Chain, frames: Frames, settings: Evaluation, folder: Path) -> Method:
-    """The encoder's own decoder if it has one for this many particles, or else one that is trained now."""
+def _own_decoder(dataset: Dataset, chain: Chain) -> Mapping[str, Tensor] | None:
+    """The weights of the encoder's decoder, if it has one for this many particles."""
+    wrapper = chain.wrappers[-1]
+    weights = decoder_weights(wrapper.checkpoint) if isinstance(wrapper, LearnedObservation) else None
+    return weights if weights and len(weights["coarse.bias"]) == 3 * dataset.n_particles else None
+
+
+def _decoder(
+    dataset: Dataset,
+    chain: Chain,
+    weights: Mapping[str, Tensor] | None,
+    frames: Frames,
+    settings: Evaluation,
+    folder: Path,
+) -> Method:
+    """With the encoder's own `weights`, or else one that is trained now."""
     training, wrapper = (
         Training(epochs=settings.decoder_epochs, seed=settings.seed, device=settings.device),
         chain.wrappers[-1],
     )
-    weights = decoder_weights(wrapper.checkpoint) if isinstance(wrapper, LearnedObservation) else None
-    if isinstance(wrapper, LearnedObservation) and weights and len(weights["coarse.bias"]) == 3 * dataset.n_particles:
+    if isinstance(wrapper, LearnedObservation) and weights:
         method = Decoder(context_for(dataset, wrapper.encoder, training)).to(frames.latents)
         method.latents = lambda *frame: _raw(chain, _latents(chain, *frame))
     else:

@@ -1,5 +1,6 @@
 """Videos, strips of key frames, and learning curves."""
 
+import contextlib
 import importlib.util
 import io
 from collections.abc import Mapping, Sequence
@@ -10,11 +11,13 @@ import imageio.v3 as imageio
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from PIL import Image, PngImagePlugin
 
 from ..envs.episodes import METADATA
 from ..storage import files
 
 KEY_FRAMES = 6
+_SOFTWARE = "plasticine-srl-envs"
 
 
 def check_video(path: Path) -> None:
@@ -39,7 +42,16 @@ def key_frames(frames: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def write_image(path: Path, image: np.ndarray) -> None:
-    files.write_bytes(path, imageio.imwrite("<bytes>", image, extension=".png"))
+    signature = PngImagePlugin.PngInfo()
+    signature.add_text("Software", _SOFTWARE)
+    files.write_bytes(path, imageio.imwrite("<bytes>", image, extension=".png", pnginfo=signature))
+
+
+def is_ours(path: Path) -> bool:
+    """Whether `write_image` wrote it."""
+    with contextlib.suppress(OSError), Image.open(path) as image:
+        return image.info.get("Software") == _SOFTWARE
+    return False
 
 
 def _write_figure(path: Path, figure: Figure) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..agents import MBPO, TD3Agent, TrajectoryOptimizer
 from ..agents.base import Agent
-from ..storage import files, runs
+from ..storage import files, runs, tensors
 from ..support import limits
 from ..support.reporting import Reporter
 from . import pictures
@@ -19,6 +19,7 @@ AGENTS: dict[str, type[Agent]] = {"mbpo": MBPO, "td3": TD3Agent, "optimize": Tra
 TITLES = {"mbpo": "MBPO", "td3": "TD3", "optimize": "Optimisation"}
 #: Random returns on Chopsticks vary by more than their mean, so a handful of episodes would misplace the baseline.
 RANDOM_EPISODES = 50
+_REPORTS = ("returns.csv", "episode.gif", "key-frames.png", "curve.png")
 
 
 class Played(NamedTuple):
@@ -57,25 +58,22 @@ def learn(
     """Train one of `AGENTS`, whose constructor takes `settings`. Returns the run's results."""
     episodes = limits.count("episodes", episodes)
     agent = AGENTS[verb](recipe.make(limits.count("envs", envs)), **settings)
-    with recipe.open_run(out, verb, {"episodes": episodes, "envs": envs, **agent.settings}, overwrite) as folder:
+    record = {"episodes": episodes, "envs": envs, **agent.settings}
+    weights = ["policy.safetensors", *(["td3.zip"] if verb == "td3" else [])]
+    with recipe.open_run(out, verb, record, overwrite, outputs=[*weights, *_REPORTS]) as folder:
         if finished := runs.results(folder):
             return finished
         progress = runs.Progress(folder)
         if saved := progress.load():
             agent.resume(saved)
-
-        def snapshot() -> dict[str, Any]:
-            _save_policy(agent, folder)
-            return agent.progress()
-
-        with Reporter(TITLES[verb], episodes, len(agent.returns), folder) as reporter:
-            while len(agent.returns) < episodes:
-                reporter.advance(**{"return": agent.learn(1).returns[-1]})
-                progress.save_if_due(snapshot)
-        _save_policy(agent, folder)
-        if isinstance(agent, TD3Agent):
-            with files.replacing(folder / "td3.zip") as draft:
-                agent.sb3.save(draft)
+        # A run that lacks only its reports is not trained again.
+        has_weights = all((folder / name).exists() for name in weights)
+        stored = tensors.load(folder / weights[0], "policy") if has_weights and not saved else None
+        if stored and len(stored["returns"]) == episodes:
+            agent.resume(stored)
+            _save_returns(agent, folder)
+        else:
+            _train(agent, TITLES[verb], episodes, folder, progress)
         played = play_episode(recipe.make(render_mode="rgb_array"), agent)
         random = random_return(recipe, min(episodes, RANDOM_EPISODES))
         pictures.write_video(folder / "episode.gif", played.frames)
@@ -88,8 +86,27 @@ def learn(
     return finished
 
 
+def _train(agent: Agent, title: str, episodes: int, folder: Path, progress: runs.Progress) -> None:
+    def snapshot() -> dict[str, Any]:
+        _save_policy(agent, folder)
+        return agent.progress()
+
+    with Reporter(title, episodes, len(agent.returns), folder) as reporter:
+        while len(agent.returns) < episodes:
+            reporter.advance(**{"return": agent.learn(1).returns[-1]})
+            progress.save_if_due(snapshot)
+    _save_policy(agent, folder)
+    if isinstance(agent, TD3Agent):
+        with files.replacing(folder / "td3.zip") as draft:
+            agent.sb3.save(draft)
+
+
 def _save_policy(agent: Agent, folder: Path) -> None:
     agent.save(folder / "policy.safetensors")
+    _save_returns(agent, folder)
+
+
+def _save_returns(agent: Agent, folder: Path) -> None:
     rows = "".join(f"{episode},{value!r}\n" for episode, value in enumerate(agent.returns, 1))
     files.write_bytes(folder / "returns.csv", f"episode,return\n{rows}".encode())
 

@@ -5,8 +5,8 @@ import inspect
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +16,7 @@ from gymnasium.vector import VectorEnv
 
 from ..representation import Encoder, shipped
 from ..storage import files, runs
-from ..support import imports
+from ..support import imports, isolation, limits, sources
 from ..tasks import files as task_files
 from ..wrappers import CameraObservation, DownsampleObservation, LatentObservation, LearnedObservation
 
@@ -93,7 +93,8 @@ class Observation:
                 inspect.signature(wrapper.__init__).bind("self", "env", **subset)
             except TypeError as error:
                 raise ValueError(f"{self.encoder} cannot be built from the command line: {error}.") from None
-            return apply(wrapper, env, **subset)
+            with isolation.seeded(0):  # Random weights must be the same whenever the run builds them.
+                return apply(wrapper, env, **subset)
         return apply(
             LearnedObservation, env, checkpoint=self.encoder, any_task=self.any_task, network=self.network, **subset
         )
@@ -127,8 +128,12 @@ class Recipe:
         checkpoint = self.observation and self.observation.kind == "checkpoint" and self.observation.encoder
         return [task_files.load(self.task).path, self.env.target, Path(checkpoint) if checkpoint else None]
 
-    def _store(self, folder: Path) -> dict[str, Any]:
-        """Copy every file that the recipe reads into a folder. Returns its settings, with paths relative to that."""
+    def _store(self, folder: Path, earlier: Path) -> dict[str, Any]:
+        """Copy every file that the recipe reads into a folder. Returns its settings, with paths relative to that.
+
+        Args:
+            earlier: where a run may have such copies already.
+        """
         task, env = task_files.load(self.task), dataclasses.asdict(self.env)
         if self.env.target:
             env["target"] = "target" + self.env.target.suffix
@@ -136,7 +141,7 @@ class Recipe:
         observation = self.observation and dataclasses.asdict(self.observation)
         if self.observation and observation and self.observation.kind == "checkpoint":
             observation["encoder"] = "encoder.safetensors"
-            Encoder.load(self.observation.encoder, self.observation.network).save(folder / observation["encoder"])
+            _store_encoder(self.observation, folder / observation["encoder"], earlier / observation["encoder"])
         if observation:
             observation |= {
                 key: imports.absolute(observation[key]) for key in ("encoder", "network") if observation[key]
@@ -145,16 +150,34 @@ class Recipe:
         contents = {path.name: files.digest(path.read_bytes()) for path in sorted(folder.iterdir())}
         return {"task": name, "env": env, "observation": observation, "inputs": contents}
 
+    def _uses(self) -> list[object]:
+        """What of the user's decides its observations: a network's class, or a wrapper with the weights it loaded."""
+        if not (observation := self.observation) or observation.kind == "downsample":
+            return []
+        if observation.kind == "checkpoint":
+            return [type(Encoder.load(observation.encoder, observation.network).network)]
+        return [self.make()] if sources.of(imports.import_class(observation.encoder, LatentObservation)) else []
+
     @contextmanager
     def open_run(
-        self, folder: Path, job: str, settings: Mapping[str, Any], overwrite: bool, reads: Path | None = None
+        self,
+        folder: Path,
+        job: str,
+        settings: Mapping[str, Any],
+        overwrite: bool,
+        reads: Path | None = None,
+        uses: Iterable[object] = (),
+        outputs: Iterable[str] = (),
     ) -> Iterator[Path]:
         """`runs.open_run`, with the recipe and its files stored so that the folder alone can rebuild it."""
         with tempfile.TemporaryDirectory() as staging:
-            stored = self._store(Path(staging))
-            with runs.open_run(folder, job, stored | dict(settings), overwrite, [*self.sources, reads]):
-                for path in Path(staging).iterdir():
-                    files.write_bytes(folder / "inputs" / path.name, path.read_bytes())
+            stored = self._store(Path(staging), folder / "inputs")
+            copies = {f"inputs/{path.name}": path for path in Path(staging).iterdir()}
+            inputs, uses = [*self.sources, reads], [*self._uses(), *uses]
+            with runs.open_run(folder, job, stored | dict(settings), overwrite, inputs, uses, [*copies, *outputs]):
+                for name, path in copies.items():
+                    if not ((folder / name).is_file() and (folder / name).read_bytes() == path.read_bytes()):
+                        files.write_bytes(folder / name, path.read_bytes())
                 yield folder
 
     @classmethod
@@ -163,6 +186,12 @@ class Recipe:
         settings = runs.read_record(folder)["settings"]
         if "env" not in settings:
             raise ValueError(f"{folder} holds an encoder's training, which has no env.")
+
+        for name, digest in settings["inputs"].items():
+            if files.file_digest(path := limits.file(folder / "inputs" / name, "input of the run")) != digest:
+                raise ValueError(
+                    f"{path} is damaged, or was changed after the run; the command that wrote it puts it back."
+                )
 
         def locate(name: Any) -> Any:
             return os.fspath(folder / "inputs" / name) if name in settings["inputs"] else name
@@ -174,3 +203,17 @@ class Recipe:
             env,
             observation and Observation(**observation | {"encoder": locate(observation["encoder"])}),
         )
+
+
+def _store_encoder(observation: Observation, path: Path, earlier: Path) -> None:
+    """An earlier copy of the same encoder is kept as it is, since another release may have written it otherwise."""
+
+    def saved(source: str | Path) -> bytes:
+        Encoder.load(source, observation.network).save(path)
+        return path.read_bytes()
+
+    content = saved(observation.encoder)
+    with suppress(ValueError, OSError):
+        if saved(earlier) == content:
+            content = earlier.read_bytes()
+    path.write_bytes(content)

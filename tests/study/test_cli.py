@@ -17,7 +17,7 @@ from support import ROOT, SMALL, like, small_frames
 
 from plasticine_srl_envs import cli
 from plasticine_srl_envs.storage import runs
-from plasticine_srl_envs.study import evaluation, policies
+from plasticine_srl_envs.study import demo, evaluation, policies
 from plasticine_srl_envs.study.recipes import Env, Recipe
 
 
@@ -175,3 +175,70 @@ def test_a_stopped_job_resumes_to_the_result_of_an_unbroken_one(run, fails, tmp_
     files = [[path.read_bytes() for path in sorted((tmp_path / out).glob(results))] for out in ("broken", "whole")]
     assert files[0]
     assert files[0] == files[1]
+
+
+WEIGHED = """
+import torch
+from plasticine_srl_envs.wrappers import LatentObservation
+
+class Weighed(LatentObservation):
+    def __init__(self, env):
+        super().__init__(env)
+        self.gain, self.random = torch.tensor(float(open("gain.txt").read())), torch.nn.Linear(3, 2)
+
+    def encode(self, points):
+        return self.gain * self.random(points.mean(1))
+"""
+
+
+def test_a_finished_run_is_of_its_encoders_source_and_weights_and_redraws_a_lost_picture(
+    run, fails, tmp_path, monkeypatch
+):
+    (source := tmp_path / "weighed.py").write_text(WEIGHED)
+    (gain := tmp_path / "gain.txt").write_text("1")
+    line, task = "mbpo --episodes 1 --n-particles 16 --encoder weighed.py:Weighed --out run", small_frames(tmp_path)
+    printed = run(line, task)
+    picture = (tmp_path / "run" / "episode.gif").read_bytes()
+    (tmp_path / "run" / "episode.gif").unlink()
+    monkeypatch.delattr(policies, "_train")
+    assert run(f"{line} --device auto", task) == printed
+    assert (tmp_path / "run" / "episode.gif").read_bytes() == picture
+    gain.write_text("2")
+    assert "weights or arguments" in fails(line, task)
+    gain.write_text("1")
+    source.write_text(WEIGHED.replace("mean", "amax"))
+    assert "the source of weighed was" in fails(line, task)
+
+
+def test_play_replaces_no_picture_but_its_own(run, fails, tmp_path):
+    line, task = "play --n-particles 16 --device cpu --overwrite --out", small_frames(tmp_path)
+    imageio.imwrite("photo.png", torch.zeros(4, 4, dtype=torch.uint8).numpy())
+    assert "photo.png exists" in fails(line, "photo.gif", task)
+    assert run(line, "film.gif", task) == run(line, "film.gif", task)
+    for verb in ("play", "demo"):
+        assert "not 'tpu'" in fails(f"{verb} Rope --device tpu")
+
+
+def test_an_interrupted_demo_keeps_its_stages_though_it_overwrites(run, tmp_path, monkeypatch):
+    def stage(out):
+        with runs.open_run(out, "stage", {}):
+            if not runs.results(out):
+                done.append(out.name)
+                if len(done) == 7:
+                    raise KeyboardInterrupt
+                runs.Progress(out).finish({"return": 1, "returns": [1], "random_return": 0})
+        return runs.results(out)
+
+    done = []
+    monkeypatch.setattr(demo, "collect", lambda task, out, *_: stage(out))
+    monkeypatch.setattr(demo, "train", lambda data, out, *_: stage(out))
+    monkeypatch.setattr(policies, "learn", lambda verb, recipe, out, *_: stage(out))
+    (tmp_path / "notes.txt").write_text("mine")
+    run("demo --out .")
+    with pytest.raises(SystemExit, match="130"):
+        run("demo --out . --overwrite")
+    run("demo --out . --overwrite")
+    assert done[4:] == ["data", "diffsrl", "mbpo", "mbpo", "td3"]
+    run("demo --out . --overwrite")
+    assert done[9:] == done[:4]
+    assert (tmp_path / "notes.txt").read_text() == "mine"

@@ -3,6 +3,7 @@
 import base64
 import csv
 import html
+import json
 import os
 import re
 import shlex
@@ -11,10 +12,12 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from support import REFERENCE, small_frames
 
 from plasticine_srl_envs import cli
@@ -23,7 +26,7 @@ from plasticine_srl_envs.study import pictures
 from plasticine_srl_envs.study.conduct import Scope, Study
 from plasticine_srl_envs.study.report import findings
 from plasticine_srl_envs.study.report.page import write_report
-from plasticine_srl_envs.study.scheduling import graph, workers
+from plasticine_srl_envs.study.scheduling import entries, graph, workers
 from plasticine_srl_envs.study.scheduling.graph import Job
 from plasticine_srl_envs.study.scheduling.sizes import PRESETS
 
@@ -163,6 +166,71 @@ def test_mistakes_are_named_and_lose_nothing(line, unbroken, tmp_path, capsys):
         assert message in capsys.readouterr().err
     assert tables(unbroken) == before
     assert not list(tmp_path.iterdir())
+
+
+def test_a_job_runs_again_when_what_it_rests_on_has_changed(tmp_path):
+    def write(name, value):
+        with runs.open_run(tmp_path / name, "job", {"of": value()}):
+            if not runs.results(tmp_path / name):
+                runs.Progress(tmp_path / name).finish({"of": value()})
+
+    def jobs(value, code=""):
+        data = Job(tmp_path / "data", partial(write, "data", lambda: value))
+        reads = partial(write, "train", lambda: [runs.results(data.folder)["of"], code])
+        return data, Job(tmp_path / "train", reads, (data.folder,), code=code)
+
+    def ran(jobs):
+        with ThreadPoolExecutor(1) as executor:
+            return [(outcome.job.folder.name, outcome.error) for outcome in graph.run(jobs, executor) if outcome]
+
+    threads = torch.get_num_threads()
+    assert ran(jobs(1)) == [("data", None), ("train", None)]
+    assert ran(jobs(1)) == []
+    shutil.rmtree(tmp_path / "data")
+    assert ran(jobs(2)[:1]) == [("data", None)]
+    assert jobs(2)[1].results is None
+    assert ran(jobs(2)) == ran(jobs(2, "edited")) == [("train", None)]
+    torch.set_num_threads(threads)
+    assert jobs(2, "edited")[1].results == {"of": [2, "edited"]}
+    kept = [json.loads(path.read_text())["of"] for path in sorted(tmp_path.glob("train/set-aside/*/results.json"))]
+    assert kept == [[1, ""], [2, ""]]
+
+
+def test_two_encoder_files_of_one_name_are_two_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for folder in "abc":
+        files.write_bytes(tmp_path / folder / "twin.py", f"import twins_part\n{MINE}{'#' * (folder == 'c')}".encode())
+        (tmp_path / folder / "twins_part.py").write_text(f"FOLDER = '{folder}'")
+    chosen = entries.choose([], [f"{tmp_path / folder / 'twin.py'}:Mine" for folder in "abca"])
+    assert len(chosen) == len({entry.name for entry in chosen}) == len({entry.title for entry in chosen}) == 3
+
+
+def test_overwriting_a_study_spares_the_users_files_and_happens_once(line, unbroken, tmp_path, monkeypatch, capsys):
+    def stop_after_a_job(jobs, *_):
+        with runs.open_run(jobs[0].folder, "job", {}):
+            began.append(runs.results(jobs[0].folder))
+            runs.Progress(jobs[0].folder).finish({"done": True})
+        raise KeyboardInterrupt
+
+    out, began = shutil.copytree(unbroken, tmp_path / "study"), []
+    (task,) = out.glob("jobs/sum*")
+    mine = [
+        out / "report" / "figure-mine.png",
+        out / "jobs" / "notes",
+        task / "inputs" / "scan",
+        task / "data" / "notes",
+    ]
+    for path in mine:
+        path.write_text("mine")
+    cli.main([*line, str(out), "--device", "auto"])
+    assert "0 of 5 jobs to run" in capsys.readouterr().out
+    monkeypatch.setattr(graph, "run", stop_after_a_job)
+    for _ in range(2):
+        with pytest.raises(SystemExit, match="130"):
+            cli.main([*line, str(out), "--overwrite"])
+    assert began == [None, {"done": True}]
+    assert {path.name for path in task.iterdir() if path.is_dir()} == {"data", "inputs"}
+    assert [path.read_text() for path in mine] == ["mine"] * 4
 
 
 def test_a_job_that_fails_or_kills_its_worker_spares_the_others(tmp_path):

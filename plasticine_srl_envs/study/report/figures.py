@@ -21,12 +21,7 @@ def _returns(title: str, policies: Mapping[str, Sequence[Job]]) -> Panel:
 
 
 def _titled(plan: Plan, agent: str) -> dict[str, list[Job]]:
-    titles = [entry.title for entry in plan.entries]
-    return {
-        entry.title if titles.count(entry.title) == 1 else entry.name: plan.curves[agent][entry.name]
-        for entry in plan.entries
-        if entry.policies
-    }
+    return {entry.title: plan.curves[agent][entry.name] for entry in plan.entries if entry.policies}
 
 
 def curves(folder: Path, plan: Plan) -> Path:
@@ -35,13 +30,17 @@ def curves(folder: Path, plan: Plan) -> Path:
     return path
 
 
+def _frames(strip: Path) -> list[np.ndarray]:
+    try:
+        return np.hsplit(imageio.imread(strip, plugin="pillow"), pictures.KEY_FRAMES)
+    except (OSError, ValueError, SyntaxError):
+        raise ValueError(f"{strip} is damaged; delete it, and the study draws it again.") from None
+
+
 def key_frames(folder: Path, plan: Plan) -> Path | None:
-    strips = {title: first.folder / "key-frames.png" for title, (first, *_) in _titled(plan, "mbpo").items()}
-    rows = {
-        title: np.hsplit(imageio.imread(strip), pictures.KEY_FRAMES)
-        for title, strip in strips.items()
-        if strip.exists()
-    }
+    firsts = {title: first for title, (first, *_) in _titled(plan, "mbpo").items() if first.finished}
+    strips = {title: job.folder / "key-frames.png" for title, job in firsts.items()}
+    rows = {title: _frames(strip) for title, strip in strips.items() if strip.exists()}
     if not rows:
         return None
     columns = [f"Step {step}" for step in pictures.key_steps(EPISODE_STEPS + 1)]

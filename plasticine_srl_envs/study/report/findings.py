@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...storage import runs
 from ..scheduling import entries
 from ..scheduling.graph import Job
 from ..scheduling.plan import AGENTS, Plan
@@ -46,7 +45,7 @@ def style(measure: str) -> str:
 
 
 def results(jobs: Sequence[Job]) -> list[Row]:
-    return [found for job in jobs if (found := runs.results(job.folder))]
+    return [found for job in jobs if (found := job.results)]
 
 
 def spread(jobs: Sequence[Job], name: str) -> Spread:
@@ -129,12 +128,12 @@ def central_claim(plan: Plan) -> str:
 def metrics(plan: Plan) -> Iterator[Row]:
     """Every evaluation as it was reported."""
     for name, job in plan.jobs.items():
-        if "rollout_chamfer" in (found := runs.results(job.folder) or {}):
+        if "rollout_chamfer" in (found := job.results or {}):
             yield {"task": plan.task.file.name, "job": name, **found}
 
 
 def returns(plan: Plan) -> Iterator[Row]:
     """Every episode of every policy."""
     for name, job in plan.jobs.items():
-        for episode, value in enumerate((runs.results(job.folder) or {}).get("returns", ()), 1):
+        for episode, value in enumerate((job.results or {}).get("returns", ()), 1):
             yield {"task": plan.task.file.name, "job": name, "episode": episode, "return": round(value, 2)}

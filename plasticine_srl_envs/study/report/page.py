@@ -7,17 +7,20 @@ from pathlib import Path
 
 import jinja2
 
-from ...storage import files
+from ...storage import files, runs
 from ...support.reporting import duration
 from ..scheduling.plan import Plan
 from ..scheduling.sizes import NOTES, PRESETS
 from . import figures, findings, published, tables
 
+#: What every report has, beside its figures.
+FILES = ("index.html", "table.csv", "metrics.csv", "returns.csv", "times.csv")
+
 
 def write_report(folder: Path, plans: Sequence[Plan], failures: Mapping[str, str], times: Mapping[str, float]) -> None:
     """Of whatever has finished. What has not is marked as missing."""
     for stale in (*folder.glob("figure-*.png"), folder / "ablations.csv"):
-        stale.unlink(missing_ok=True)
+        runs.remove(stale)
     for rows in (findings.table, findings.metrics, findings.returns):
         tables.write_csv(folder / f"{rows.__name__}.csv", [row for plan in plans for row in rows(plan)])
     tables.write_csv(folder / "times.csv", [{"job": name, "seconds": round(value, 1)} for name, value in times.items()])

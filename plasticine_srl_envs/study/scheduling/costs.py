@@ -1,95 +1,109 @@
-"""Rough seconds on one core, and bytes of disk, for a study's jobs.
+"""What a study's jobs take: seconds of one core, and bytes of disk and of memory.
 
-Three things are timed on this machine: a step, the encoder, and a product of matrices. The factors
-that turn them into whole jobs come from runs of each job.
+A job's seconds are how often it does each thing, times what that took in `timing`. The user's classes count as the
+built-in ones that they are most like, so that only workers run them.
 """
 
-import functools
-import timeit
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any
 
-import torch
-
-from ...representation.networks import PointEncoder
+from ...representation import methods
+from ...support import footprints
 from ...tasks.names import EPISODE_STEPS
-from ...tasks.task import Task
-from ..collection import PLANNING_PARTICLES
+from .. import splits
+from ..collection import PLANNING_PARTICLES, WINDOW_STEPS
+from ..evaluation import REWARD_EPOCHS
+from ..policies import RANDOM_EPISODES
+from . import timing
+from .graph import Cost
 from .sizes import Sizes
 
-_PROBE_PARTICLES = 2048
-#: Of the windows.
-_TRAINING_SHARE = 10 / 12
-#: An item of a batch, in passes of the encoder.
-_PASSES = {"autoencoder": 4.5, "e2c": 9.0, "diffsrl": 7.5}
-_PASSES_OF_A_PAIR = 3.0
-#: Opening a run, and its closing pictures.
-_OVERHEAD = 6.0
-
-
-class Cost(NamedTuple):
-    seconds: float
-    disk: float
-
-
-def _seconds(function: Callable[[], object]) -> float:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.no_grad():
-            return min(timeit.repeat(function, number=1, repeat=5))
-    finally:
-        torch.set_num_threads(threads)
-
-
-@functools.cache
-def _unit_costs(source: str, device: str) -> tuple[float, float, float]:
-    """Seconds a particle for a step and for the encoder, and seconds for a multiply-add in a large product."""
-    task = Task(source, n_particles=_PROBE_PARTICLES, device=device)
-    with torch.random.fork_rng([]):
-        state, encoder = task.reset(), PointEncoder().to(task.device)
-    action, matrix = torch.zeros(1, task.action_size), torch.ones(512, 512, device=task.device)
-    step = _seconds(lambda: task.step(state, action).points.sum().item())
-    encode = _seconds(lambda: encoder(state.points).sum().item())
-    return step / _PROBE_PARTICLES, encode / _PROBE_PARTICLES, _seconds(lambda: (matrix @ matrix)[0, 0].item()) / 512**3
+#: Things are timed with up to the second number of particles. Larger sizes lie on the line through the two.
+_TIMED_PARTICLES = (256, 1024)
+#: Bytes of disk. A stored particle has its place in 51 frames an episode, and 18 more values at each window's start.
+_STORED_PARTICLE = 4 * (3 * (EPISODE_STEPS + 1) / splits.WINDOWS_IN_EPISODE + 18)
+_ENCODER, _DECODER, _DECODED_PARTICLE = 3.4e6, 12.8e6, 4 * 3 * 1024
+_POLICY = {"mbpo": 13e6, "td3": 36e6}
 
 
 class Costs:
     def __init__(self, task: str, device: str, sizes: Sizes) -> None:
-        self._step, self._encode, self._product = _unit_costs(task, device)
-        self._sizes, self._items = sizes, _TRAINING_SHARE * sizes.windows
+        self._task, self._device, self._sizes = task, device, sizes
+        self._episodes = splits.episodes(sizes.windows)
+        self._windows = {split: count * splits.WINDOWS_IN_EPISODE for split, count in self._episodes.items()}
 
-    def step(self, n: int) -> float:
-        return self._step * (n + 400)
+    def _time(self, measure: Callable[..., float], n: int, *arguments: Any) -> float:
+        def at(n: int) -> float:
+            return measure(self._task, self._device, n, *arguments)
 
-    def encode(self, n: int) -> float:
-        return self._encode * (n + 200)
+        few, many = _TIMED_PARTICLES
+        return at(n) if n <= many else at(many) + max(0, at(many) - at(few)) * (n - many) / (many - few)
 
-    def collection(self) -> Cost:
-        sizes = self._sizes
-        planning = 0.14 * sizes.iterations * 6 * self.step(min(sizes.n_particles, PLANNING_PARTICLES))
-        seconds = sizes.windows / 10 * EPISODE_STEPS * (planning + 1.6 * self.step(sizes.n_particles))
-        return Cost(_OVERHEAD + seconds, 134.0 * sizes.windows * sizes.n_particles)
+    def collection(self, variants: int) -> Cost:
+        sizes, n = self._sizes, self._sizes.n_particles
 
-    def training(self, method: str, epochs: int, simulated_steps: int = 0) -> Cost:
-        n = self._sizes.n_particles
-        item = _PASSES.get(method, _PASSES_OF_A_PAIR) * self.encode(n) + simulated_steps * 5.5 * self.step(n)
-        decoder = 4.0 * (3.2e6 + 3072 * n) * (method in _PASSES)
-        return Cost(_OVERHEAD + 1.05 * epochs * self._items * item, 3.4e6 + decoder)
+        def seconds() -> float:
+            optimised = sum(group["source"] == "optimised" for group in splits.plan(sizes.windows, range(variants)))
+            planning = optimised * sizes.iterations * self._time(timing.planned_episode, min(n, PLANNING_PARTICLES))
+            return planning + sum(self._episodes.values()) * self._time(timing.played_episode, n)
+
+        return Cost(
+            seconds, _STORED_PARTICLE * sizes.windows * n, partial(footprints.collection, windows=sizes.windows)
+        )
+
+    def training(
+        self, kind: type[methods.Method], epochs: int, batch_size: int | None = None, horizon: int = 1
+    ) -> Cost:
+        n, windows = self._sizes.n_particles, self._windows["train"]
+        stand_in = "autoencoder" if kind.has_decoder else "inverse"
+        names = {each: name for name, each in methods.METHODS.items()}
+        name = next((names[base] for base in kind.__mro__ if base in names), stand_in)
+        batch_size, steps = min(batch_size or kind.batch_size, windows), horizon if name == "diffsrl" else 0
+
+        def seconds() -> float:
+            def window(steps: int) -> float:
+                return self._time(timing.trained_window, n, name, batch_size, max(1, steps))
+
+            if steps in (0, WINDOW_STEPS):
+                return epochs * windows * window(steps)
+            step = max(0, window(WINDOW_STEPS) - window(1)) / (WINDOW_STEPS - 1)
+            return epochs * windows * (window(1) + (steps - 1) * step)
+
+        disk = _ENCODER + kind.has_decoder * (_DECODER + _DECODED_PARTICLE * n)
+        decoded = 2 if name == "e2c" else int(kind.has_decoder)
+        return Cost(seconds, disk, lambda n: footprints.training(n, windows, batch_size, decoded, steps))
 
     def evaluation(self, horizon: int, has_decoder: bool) -> Cost:
         sizes, n = self._sizes, self._sizes.n_particles
-        windows = min(sizes.test_windows, sizes.windows / 12)
-        seconds = sizes.windows * (self.encode(n) + 2.5e8 * self._product)
-        seconds += windows * (5 * self.encode(n) + horizon * 4 * self.step(n))
-        decoder = Cost(0, 0) if has_decoder else self.training("autoencoder", sizes.decoder_epochs)
-        return Cost(_OVERHEAD + seconds + decoder.seconds, 4e6 + decoder.disk)
+        trains = not has_decoder and sizes.decoder_epochs > 0
+        decoder = self.training(methods.AutoEncoder, sizes.decoder_epochs) if trains else Cost()
 
-    def mbpo(self, n: int, encoded: int) -> Cost:
-        step = 7.5 * self.step(n) + 1.4 * self.encode(encoded) + 6e7 * self._product
-        return Cost(_OVERHEAD + self._sizes.mbpo_episodes * EPISODE_STEPS * step, 13e6)
+        def seconds() -> float:
+            encoding = sum(self._windows.values()) * self._time(timing.encoded_frame, n)
+            # The reward's head is fitted, and a new decoder's start is about as much again.
+            heads = (2 - has_decoder) * REWARD_EPOCHS * self._windows["train"] * timing.regressed_row(self._device)
+            # A test window is decoded and simulated, as in an update of DiffSRL, of which that is about a third.
+            rollout = self._time(timing.trained_window, n, "diffsrl", methods.DiffSRL.batch_size, WINDOW_STEPS) / 3
+            rollouts = min(sizes.test_windows, self._windows["test"]) * rollout * horizon / WINDOW_STEPS
+            return encoding + heads + rollouts + decoder.seconds()
 
-    def td3(self, n: int, encoded: int) -> Cost:
-        steps = self._sizes.td3_episodes * EPISODE_STEPS
-        updates = max(0, steps - self._sizes.td3_random_steps) * 1.7e9 * self._product
-        return Cost(_OVERHEAD + steps * (1.4 * self.step(n) + self.encode(encoded)) + updates, 36e6)
+        batch = trains * methods.AutoEncoder.batch_size
+        return Cost(seconds, _ENCODER + decoder.disk, lambda n: footprints.evaluation(n, sizes.windows, horizon, batch))
+
+    def policy(self, agent: str, n: int, episodes: int, encodes: bool) -> Cost:
+        def seconds() -> float:
+            idle = min(episodes, self._sizes.td3_random_steps / EPISODE_STEPS) if agent == "td3" else 0
+            learning = sum(
+                count * self._time(timing.learned_episode, n, agent, encodes, updates)
+                for count, updates in ((idle, False), (episodes - idle, True))
+                if count
+            )
+            played = (min(episodes, RANDOM_EPISODES) + 1) * self._time(timing.played_episode, n)
+            return learning + played + self._time(timing.filmed_episode, n)
+
+        def memory(particles: int) -> float:
+            own = particles if n == self._sizes.n_particles else n  # The published setting has its own number.
+            return footprints.td3(own, episodes * EPISODE_STEPS) if agent == "td3" else footprints.mbpo(own)
+
+        return Cost(seconds, _POLICY[agent], memory)

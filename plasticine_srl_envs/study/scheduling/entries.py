@@ -1,17 +1,17 @@
 """What a study compares: the rows of its table."""
 
-import inspect
+import dataclasses
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from ...representation.methods import METHODS, Method
 from ...storage import files
-from ...support import imports
+from ...support import imports, sources
 from ...wrappers import LatentObservation
 from ..controls import ToolsOnly, Untrained
 
@@ -25,6 +25,7 @@ class Entry:
         settings: of `Training`, beyond the study's sizes.
         continues: whether it starts from the autoencoder, and then gets DiffSRL's number of updates.
         metrics, policies: whether it is in the table, and in the learning curves.
+        code: a digest of the user's source that it depends on.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Entry:
     continues: bool = False
     metrics: bool = True
     policies: bool = True
+    code: str = ""
 
 
 def diffsrl_with(name: str, title: str, **settings: Any) -> Entry:
@@ -75,14 +77,16 @@ def slug(text: str) -> str:
 def _users(path: str) -> Entry:
     """Its name has a digest of its source file, so that results of an earlier version are not taken for its own."""
     kind: type = imports.import_class(path, object)
-    name = f"{slug(kind.__name__)}-{files.digest(Path(inspect.getfile(kind)).read_bytes())[:8]}"
+    digests = sources.of(kind)
+    code = files.digest(json.dumps(digests).encode())
+    name = f"{slug(kind.__name__)}-{digests.get(kind.__module__, code)[:8]}"
     path = imports.absolute(path)
     if issubclass(kind, LatentObservation):
-        return Entry(name, kind.__name__, frozen=path)
+        return Entry(name, kind.__name__, frozen=path, code=code)
     if issubclass(kind, Method):
-        return Entry(name, kind.__name__, path, continues=issubclass(kind, METHODS["diffsrl"]))
+        return Entry(name, kind.__name__, path, continues=issubclass(kind, METHODS["diffsrl"]), code=code)
     if issubclass(kind, nn.Module):
-        return Entry(name, f"{kind.__name__}, by DiffSRL", "diffsrl", network=path)
+        return Entry(name, f"{kind.__name__}, by DiffSRL", "diffsrl", network=path, code=code)
     raise ValueError(f"'{path}' must name a subclass of LatentObservation, Method or torch.nn.Module.")
 
 
@@ -94,4 +98,15 @@ def choose(methods: Sequence[str], encoders: Sequence[str]) -> list[Entry]:
     entries = [*map(_users, encoders), *(entry for name in BUILT_IN if name in methods for entry in BUILT_IN[name])]
     if not entries:
         raise ValueError("A study needs at least one of --methods and --encoders.")
-    return list({entry.name: entry for entry in entries}.values())
+    return _told_apart(list({(entry.name, entry.code): entry for entry in entries}.values()))
+
+
+def _told_apart(entries: Sequence[Entry]) -> list[Entry]:
+    """Two of the user's files may have the same text and import other siblings, or define classes of one name."""
+    names, titles = [entry.name for entry in entries], [entry.title for entry in entries]
+    distinct = []
+    for entry in entries:
+        name = entry.name if names.count(entry.name) == 1 else f"{entry.name}-{entry.code[:8]}"
+        title = f"{entry.title} ({name[-8:]})" if entry.code and titles.count(entry.title) > 1 else entry.title
+        distinct.append(dataclasses.replace(entry, name=name, title=title))
+    return distinct

@@ -11,9 +11,9 @@ from ..collection import WINDOW_STEPS, Collection, collect
 from ..evaluation import Evaluation, evaluate
 from ..recipes import Observation, Recipe, Simulation
 from . import entries
-from .costs import Cost, Costs
+from .costs import Costs
 from .entries import Entry
-from .graph import Job
+from .graph import Cost, Job
 from .sizes import Sizes
 
 AGENTS = ("mbpo", "td3")
@@ -72,9 +72,14 @@ class Plan:
             for horizon in sorted(sizes.horizons)
         }
 
-    def _add(self, stage: str, name: str, function: Callable[..., object], cost: Cost, *needs: Job) -> Job:
+    def _add(
+        self, stage: str, name: str, function: Callable[..., object], cost: Cost, *needs: Job, of: Entry | None = None
+    ) -> Job:
         folder = self.folder / name
-        job = Job(folder, partial(function, out=folder), tuple(need.folder for need in needs), *cost, stage)
+        folders = dict.fromkeys([*(need.folder for need in needs), *(each for need in needs for each in need.needs)])
+        # The user's wrapper may load weights of its own.
+        code, reads_unseen = (of.code, bool(of.code and of.frozen)) if of else ("", False)
+        job = Job(folder, partial(function, out=folder), tuple(folders), cost, stage, code, reads_unseen)
         return self.jobs.setdefault(name, job)
 
     def _collection(self) -> Job:
@@ -82,7 +87,7 @@ class Plan:
         settings = Collection(windows=sizes.windows, iterations=sizes.iterations)
         simulation = Simulation(n_particles=sizes.n_particles, device=self.recipe.env.device)
         function = partial(collect, self.recipe.task, settings=settings, simulation=simulation)
-        return self._add("Data", "data", function, self._costs.collection())
+        return self._add("Data", "data", function, self._costs.collection(len(self.task.file.scenes)))
 
     def _training(self, entry: Entry, seed: int) -> Job:
         assert entry.method
@@ -97,9 +102,16 @@ class Plan:
             device=self.recipe.env.device,
             **entry.settings,
         )
-        cost = self._costs.training("diffsrl" if simulates else entry.method, epochs, simulates * settings.horizon)
+        cost = self._costs.training(methods.find(entry.method), epochs, settings.batch_size, settings.horizon)
+        if pretrains:
+            own, first = cost, self._costs.training(methods.AutoEncoder, sizes.epochs)
+            cost = Cost(
+                lambda: first.seconds() + own.seconds(),
+                first.disk + own.disk,
+                lambda n: max(first.memory(n), own.memory(n)),
+            )
         function = partial(train, self._data.folder, method=entry.method, settings=settings, network=entry.network)
-        return self._add("Training", f"train-{entry.name}-{seed}", function, cost, self._data, *start)
+        return self._add("Training", f"train-{entry.name}-{seed}", function, cost, self._data, *start, of=entry)
 
     def _observation(self, entry: Entry, seed: int) -> tuple[Observation, list[Job]]:
         if not entry.method:
@@ -119,7 +131,7 @@ class Plan:
         cost = self._costs.evaluation(horizon, bool(entry.method and methods.find(entry.method).has_decoder))
         function = partial(evaluate, self._data.folder, observation, settings=settings)
         verb = "evaluate" if horizon == WINDOW_STEPS else f"evaluate{horizon}"
-        return self._add("Metrics", f"{verb}-{entry.name}-{seed}", function, cost, self._data, *needs)
+        return self._add("Metrics", f"{verb}-{entry.name}-{seed}", function, cost, self._data, *needs, of=entry)
 
     def _policy(self, agent: str, entry: Entry, seed: int, share: int = 100) -> Job:
         sizes, n, name = self.sizes, self.recipe.env.n_particles, entry.name
@@ -132,8 +144,8 @@ class Plan:
             settings |= {"episodes": episodes, "random_steps": sizes.td3_random_steps}
         recipe = dataclasses.replace(self.recipe, observation=observation)
         function = partial(policies.learn, agent, recipe, episodes=episodes, settings=settings)
-        cost = (self._costs.td3 if agent == "td3" else self._costs.mbpo)(n, seen if entry.method else 0)
-        return self._add(policies.TITLES[agent], f"{agent}-{name}-{seed}", function, cost, *needs)
+        cost = self._costs.policy(agent, n, episodes, encodes=bool(entry.method))
+        return self._add(policies.TITLES[agent], f"{agent}-{name}-{seed}", function, cost, *needs, of=entry)
 
 
 def _trained_at(horizon: int) -> Entry:
