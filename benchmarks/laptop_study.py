@@ -41,7 +41,7 @@ def take_up(study):
     with study.claim():
         restore(RESULTS / "jobs.json", study.jobs)
         if (RESULTS / TIMES.name).exists():
-            shutil.copy(RESULTS / TIMES.name, TIMES)
+            files.write_bytes(TIMES, (RESULTS / TIMES.name).read_bytes())
 
 
 def method_table(plan):

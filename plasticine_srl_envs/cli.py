@@ -251,9 +251,11 @@ def study(
 
     Args:
         preset: quick takes minutes and laptop a night; paper has the paper's sizes.
-        estimate: Only print the time and disk that it would take.
+        estimate: Only print the time, disk and memory that it would take.
     """
     planned = Study(out, dataclasses.replace(PRESETS[preset], **_given(**vars(sizes))), scope, machines)
+    if not estimate:
+        planned.check(overwrite)
     print(planned.estimate(overwrite), flush=True)
     if estimate:
         return

@@ -140,6 +140,7 @@ def _group(
     """Its episodes and their best return. No window starts from a cloud of the `known` episodes."""
     task: Task = recipe.make(variant=group["variant"]).unwrapped.task
     count, particles = group["episodes"], splits.compared_particles(first.n_particles)
+    plans: Iterator[Sequence[Tensor] | Tensor]
     plans = _random(task, rng) if group["source"] == "random" else _optimised(recipe, task, iterations, count, rng)
     wanted, best, kept = count * splits.WINDOWS_IN_EPISODE, -np.inf, list[tuple[Rollout, np.ndarray]]()
     for drawn, actions in enumerate(itertools.islice(plans, count * (_DRAWS if known else 1)), 1):

@@ -123,9 +123,9 @@ class Study:
 
     def run(self, overwrite: bool = False) -> dict[str, str]:
         """Run the unfinished jobs and write the report. Returns the errors of those that failed, by name."""
-        address, left = self.machines.scheduler, self._left(overwrite)
-        self._check_disk()
-        count = None if address else self._checked_workers(left)
+        self.check(overwrite)
+        address = self.machines.scheduler
+        count = None if address else self.workers(self._left(overwrite))
         with workers.cluster(address) if address else workers.LocalWorkers() as executor, self.claim(overwrite):
             clock = _Clock(self.out)
             failures = self._follow(graph.run(self.jobs, executor, count), clock)
@@ -134,18 +134,13 @@ class Study:
                 runs.settle(self.out)
         return failures
 
-    def _checked_workers(self, left: Sequence[Job]) -> int:
-        """Refuses a study whose largest job cannot fit, or more workers than can."""
-        count = self.workers(left)
-
-        def largest(n: int) -> float:
-            return _memory_of_workers(left, n)[0]
-
-        if left:
-            memory.require("The study", "n_particles", self.sizes.n_particles, largest)
-            totals = _memory_of_workers(left, self.sizes.n_particles)
-            memory.require("The study", "workers", count, lambda count: totals[:count][-1])
-        return count
+    def check(self, overwrite: bool = False) -> None:
+        """Refuse a study that the disk cannot hold, whose largest job cannot fit, or that has too many workers."""
+        self._check_disk()
+        if not self.machines.scheduler and (left := self._left(overwrite)):
+            n, totals = self.sizes.n_particles, _memory_of_workers(left, self.sizes.n_particles)
+            memory.require("The study", "n_particles", n, lambda n: _memory_of_workers(left, n)[0])
+            memory.require("The study", "workers", self.workers(left), lambda count: totals[:count][-1])
 
     @contextlib.contextmanager
     def claim(self, overwrite: bool = False) -> Iterator[None]:

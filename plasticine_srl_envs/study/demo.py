@@ -4,9 +4,12 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ..representation import Training, methods, train
+from ..representation.arithmetic import has_bfloat16
 from ..storage import runs
-from ..support import footprints, limits, memory
+from ..support import devices, footprints, limits, memory
 from . import pictures, policies
 from .collection import Collection, collect
 from .recipes import Env, Observation, Recipe, Simulation
@@ -20,7 +23,7 @@ def demo(
     """Collect, train DiffSRL, then train MBPO and TD3 on its latent. `length` scales every stage."""
     simulation = Simulation(n_particles=n_particles, device=device)
     recipe = Recipe(task, Env(**dataclasses.asdict(simulation)))
-    memory.require("The demo", "n_particles", limits.count("n_particles", n_particles, limits.PARTICLES), _need)
+    _check_memory(limits.count("n_particles", n_particles, limits.PARTICLES), devices.resolve(device))
     recipe.make()  # A mistake is found before anything is removed.
     in_stages = [path for path in recipe.sources if path and any(map(path.resolve().is_relative_to, _folders(out)))]
     # The stages are parts of one run, so that `overwrite` removes them once, and not each time that it is resumed.
@@ -34,9 +37,12 @@ def _folders(out: Path) -> list[Path]:
     return [out.resolve() / name for name in ("data", "diffsrl", "mbpo", "td3")]
 
 
-def _need(n: int) -> float:
-    """Of the stage that needs most."""
-    return footprints.training(n, _WINDOWS, methods.AutoEncoder.batch_size, 1)
+def _check_memory(n: int, device: torch.device) -> None:
+    def need(n: int) -> float:
+        """Of the stage that needs most."""
+        return footprints.training(n, _WINDOWS, methods.AutoEncoder.batch_size, 1, has_bfloat16(device))
+
+    memory.require("The demo", "n_particles", n, need, device)
 
 
 def _stages(recipe: Recipe, simulation: Simulation, out: Path, length: float) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from ..agents.chain import Chain, unwrap
 from ..physics.simulator import State
 from ..pointcloud.chamfer import resampling_level
 from ..rendering.frames import Renderer
+from ..representation.arithmetic import has_bfloat16
 from ..representation.building import Training, context_for, describe
 from ..representation.encoder import Encoder, decoder_weights
 from ..representation.methods import AutoEncoder, Method
@@ -96,7 +97,13 @@ def evaluate(
 def _check_memory(dataset: Dataset, settings: Evaluation, needs_decoder: bool, device: torch.device) -> None:
     windows = sum(len(dataset.windows(split)) for split in SPLITS)
     batch_size = Decoder.batch_size if needs_decoder and settings.decoder_epochs else 0
-    need = partial(footprints.evaluation, windows=windows, horizon=settings.horizon, decoder_batch_size=batch_size)
+    need = partial(
+        footprints.evaluation,
+        windows=windows,
+        horizon=settings.horizon,
+        decoder_batch_size=batch_size,
+        bfloat16=has_bfloat16(device),
+    )
     memory.require("Evaluating on a dataset", "n_particles", dataset.n_particles, need, device)
 
 

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any
 
 from ...representation import methods
-from ...support import footprints
+from ...representation.arithmetic import has_bfloat16
+from ...support import devices, footprints
 from ...tasks.names import EPISODE_STEPS
 from .. import splits
 from ..collection import PLANNING_PARTICLES, WINDOW_STEPS
@@ -20,7 +21,9 @@ from .graph import Cost
 from .sizes import Sizes
 
 #: Things are timed with up to the second number of particles. Larger sizes lie on the line through the two.
-_TIMED_PARTICLES = (256, 1024)
+_TIMED_PARTICLES = (64, 512)
+#: What does not simulate takes as long on any task, so it is timed on one.
+_ANY_TASK = "Rope"
 #: Bytes of disk. A stored particle has its place in 51 frames an episode, and 18 more values at each window's start.
 _STORED_PARTICLE = 4 * (3 * (EPISODE_STEPS + 1) / splits.WINDOWS_IN_EPISODE + 18)
 _ENCODER, _DECODER, _DECODED_PARTICLE = 3.4e6, 12.8e6, 4 * 3 * 1024
@@ -30,12 +33,13 @@ _POLICY = {"mbpo": 13e6, "td3": 36e6}
 class Costs:
     def __init__(self, task: str, device: str, sizes: Sizes) -> None:
         self._task, self._device, self._sizes = task, device, sizes
+        self._bfloat16 = has_bfloat16(devices.resolve(device))
         self._episodes = splits.episodes(sizes.windows)
         self._windows = {split: count * splits.WINDOWS_IN_EPISODE for split, count in self._episodes.items()}
 
-    def _time(self, measure: Callable[..., float], n: int, *arguments: Any) -> float:
+    def _time(self, measure: Callable[..., float], n: int, *arguments: Any, simulates: bool = True) -> float:
         def at(n: int) -> float:
-            return measure(self._task, self._device, n, *arguments)
+            return measure(self._task if simulates else _ANY_TASK, self._device, n, *arguments)
 
         few, many = _TIMED_PARTICLES
         return at(n) if n <= many else at(many) + max(0, at(many) - at(few)) * (n - many) / (many - few)
@@ -56,14 +60,14 @@ class Costs:
         self, kind: type[methods.Method], epochs: int, batch_size: int | None = None, horizon: int = 1
     ) -> Cost:
         n, windows = self._sizes.n_particles, self._windows["train"]
-        stand_in = "autoencoder" if kind.has_decoder else "inverse"
-        names = {each: name for name, each in methods.METHODS.items()}
-        name = next((names[base] for base in kind.__mro__ if base in names), stand_in)
+        # Beside encoding and decoding, the heads of a method cost little.
+        name = next((name for name in ("diffsrl", "e2c") if issubclass(kind, methods.METHODS[name])), None)
+        name = name or ("autoencoder" if kind.has_decoder else "inverse")
         batch_size, steps = min(batch_size or kind.batch_size, windows), horizon if name == "diffsrl" else 0
 
         def seconds() -> float:
             def window(steps: int) -> float:
-                return self._time(timing.trained_window, n, name, batch_size, max(1, steps))
+                return self._time(timing.trained_window, n, name, batch_size, max(1, steps), simulates=steps > 0)
 
             if steps in (0, WINDOW_STEPS):
                 return epochs * windows * window(steps)
@@ -72,7 +76,9 @@ class Costs:
 
         disk = _ENCODER + kind.has_decoder * (_DECODER + _DECODED_PARTICLE * n)
         decoded = 2 if name == "e2c" else int(kind.has_decoder)
-        return Cost(seconds, disk, lambda n: footprints.training(n, windows, batch_size, decoded, steps))
+        return Cost(
+            seconds, disk, lambda n: footprints.training(n, windows, batch_size, decoded, self._bfloat16, steps)
+        )
 
     def evaluation(self, horizon: int, has_decoder: bool) -> Cost:
         sizes, n = self._sizes, self._sizes.n_particles
@@ -80,7 +86,7 @@ class Costs:
         decoder = self.training(methods.AutoEncoder, sizes.decoder_epochs) if trains else Cost()
 
         def seconds() -> float:
-            encoding = sum(self._windows.values()) * self._time(timing.encoded_frame, n)
+            encoding = sum(self._windows.values()) * self._time(timing.encoded_frame, n, simulates=False)
             # The reward's head is fitted, and a new decoder's start is about as much again.
             heads = (2 - has_decoder) * REWARD_EPOCHS * self._windows["train"] * timing.regressed_row(self._device)
             # A test window is decoded and simulated, as in an update of DiffSRL, of which that is about a third.
@@ -89,18 +95,23 @@ class Costs:
             return encoding + heads + rollouts + decoder.seconds()
 
         batch = trains * methods.AutoEncoder.batch_size
-        return Cost(seconds, _ENCODER + decoder.disk, lambda n: footprints.evaluation(n, sizes.windows, horizon, batch))
+        return Cost(
+            seconds,
+            _ENCODER + decoder.disk,
+            lambda n: footprints.evaluation(n, sizes.windows, horizon, batch, self._bfloat16),
+        )
 
     def policy(self, agent: str, n: int, episodes: int, encodes: bool) -> Cost:
         def seconds() -> float:
-            idle = min(episodes, self._sizes.td3_random_steps / EPISODE_STEPS) if agent == "td3" else 0
-            learning = sum(
-                count * self._time(timing.learned_episode, n, agent, encodes, updates)
-                for count, updates in ((idle, False), (episodes - idle, True))
-                if count
-            )
-            played = (min(episodes, RANDOM_EPISODES) + 1) * self._time(timing.played_episode, n)
-            return learning + played + self._time(timing.filmed_episode, n)
+            steps, played = episodes * EPISODE_STEPS, self._time(timing.played_episode, n)
+            if agent == "td3":
+                encoding = self._time(timing.encoded_frame, n, simulates=False) if encodes else 0
+                updates = max(0, steps - self._sizes.td3_random_steps) * timing.td3_update(_ANY_TASK, self._device)
+                learning = episodes * played + steps * encoding + updates
+            else:
+                learning = episodes * self._time(timing.mbpo_episode, n, encodes)
+            filming = timing.filmed_episode(self._task, self._device, min(n, _TIMED_PARTICLES[1]))
+            return learning + (min(episodes, RANDOM_EPISODES) + 1) * played + filming
 
         def memory(particles: int) -> float:
             own = particles if n == self._sizes.n_particles else n  # The published setting has its own number.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...agents import TrajectoryOptimizer
+from ...agents import MBPO, TD3Agent, TrajectoryOptimizer
 from ...agents.chain import unwrap
 from ...representation import Training, methods
 from ...representation.building import build_method
@@ -76,12 +76,16 @@ def planned_episode(task: str, device: str, n: int) -> float:
 
 
 @_remembered
-def learned_episode(task: str, device: str, n: int, verb: str, encodes: bool, updates: bool) -> float:
-    """Of an agent of `policies.AGENTS`. Without `updates`, TD3 only takes its random steps."""
-    env = _recipe(task, device, n, encodes).make(max_episode_steps=_STEPS)
-    settings: dict[str, Any] = {"episodes": 2, "random_steps": 0 if updates else 2 * _STEPS} if verb == "td3" else {}
-    agent = policies.AGENTS[verb](env, seed=0, **settings)
+def mbpo_episode(task: str, device: str, n: int, encodes: bool) -> float:
+    agent = MBPO(_recipe(task, device, n, encodes).make(max_episode_steps=_STEPS), seed=0)
     return _seconds(lambda: agent.learn(1)) * EPISODE_STEPS / _STEPS
+
+
+@_remembered
+def td3_update(task: str, device: str) -> float:
+    """With a step of so few particles that it does not count."""
+    agent = TD3Agent(_recipe(task, device, 8, True).make(max_episode_steps=_STEPS), seed=0, episodes=2, random_steps=0)
+    return _seconds(lambda: agent.learn(1)) / _STEPS
 
 
 @contextlib.contextmanager
