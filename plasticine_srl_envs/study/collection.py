@@ -140,7 +140,6 @@ def _group(
     """Its episodes and their best return. No window starts from a cloud of the `known` episodes."""
     task: Task = recipe.make(variant=group["variant"]).unwrapped.task
     count, particles = group["episodes"], splits.compared_particles(first.n_particles)
-    plans: Iterator[Sequence[Tensor] | Tensor]
     plans = _random(task, rng) if group["source"] == "random" else _optimised(recipe, task, iterations, count, rng)
     wanted, best, kept = count * splits.WINDOWS_IN_EPISODE, -np.inf, list[tuple[Rollout, np.ndarray]]()
     for drawn, actions in enumerate(itertools.islice(plans, count * (_DRAWS if known else 1)), 1):
@@ -163,11 +162,11 @@ def play(task: Task, actions: Sequence[Tensor] | Tensor) -> Rollout:
     return roll_out(Chain(task, 1, len(actions), ()), lambda step, _: actions[step].float())
 
 
-def _random(task: Task, rng: np.random.Generator) -> Iterator[Tensor]:
+def _random(task: Task, rng: np.random.Generator) -> Iterator[list[Tensor]]:
     """Each action is held for up to 15 steps; drawn afresh at every step, they would seldom reach the material."""
     while True:
         draws = rng.uniform(-1, 1, (EPISODE_STEPS, 1, task.action_size)).astype(np.float32)
-        yield torch.from_numpy(draws.repeat(rng.integers(1, 16, EPISODE_STEPS), 0)[:EPISODE_STEPS])
+        yield list(torch.from_numpy(draws.repeat(rng.integers(1, 16, EPISODE_STEPS), 0)[:EPISODE_STEPS]))
 
 
 def _optimised(
