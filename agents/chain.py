@@ -80,9 +80,9 @@ class Chain:
     def observe(self, state: EpisodeState) -> Any:
         return self.transform(self.task.observe(state), state)
 
-    def transform(self, observation: Any, state: EpisodeState) -> Any:
+    def transform(self, observation: Any, state: EpisodeState | None = None) -> Any:
         for wrapper in self.wrappers:
-            observation = {**observation, **wrapper.privileged(state)}
+            observation = {**observation, **(wrapper.privileged(state) if state else {})}
             if self.blind and wrapper is self.wrappers[-1]:
                 observation["points"] = observation["points"].detach()
             observation = wrapper.transform(observation)

@@ -25,8 +25,8 @@ from .policies import ClockedPolicy, Policy, ReactivePolicy
 from .recall import Moment, Recall
 
 #: The defaults that differ on a task that varies, and the episodes that `learn` then trains for.
-_WHERE_IT_VARIES = {"learning_rate": 3e-3, "half_life": 200.0, "action_noise": 0.0, "batch": 8}
-_EPISODES_WHERE_IT_VARIES = 600
+_WHERE_IT_VARIES = {"learning_rate": 4e-3, "half_life": 100.0, "action_noise": 0.0, "batch": 8}
+_EPISODES_WHERE_IT_VARIES = 400
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +87,8 @@ class MBPO(DescendingAgent):
                 )
             self.model = policy.to(task.device, task.dtype)
             self.model.prepare(chain, parts, self.seed)
-        self.optimizers = [torch.optim.Adam(self.model.parameters(), betas=eval(os.environ.get("B","(0.7,0.95)")) if task.varies else (0.5, 0.9), fused=True)]
+        betas = (0.7, 0.95) if task.varies else (0.5, 0.9)
+        self.optimizers = [torch.optim.Adam(self.model.parameters(), betas=betas, fused=True)]
         self._recall = None if task.observes_goal else Recall.of(chain, parts)
 
     @property

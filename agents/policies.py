@@ -17,6 +17,9 @@ _LATENT_GAIN, _TOOL_GAIN, _CLOCK_GAIN = 0.1, 0.15, 20.0
 #: The steps that remain are coded by interpolating between this many inputs. From one number alone a network
 #: is slow to learn that an episode has phases, such as gripping and then lifting, and settles for one motion.
 _KNOTS = 25
+# A reactive policy's width, its knots of the time and their gain, and the length that its latent typically has.
+_WIDTH, _PHASES, _PHASE_GAIN, _LATENT_SPREAD = 128, 6, 2.0, 8.0
+_SAMPLED_STARTS = 32
 
 
 class Policy(nn.Module):
@@ -83,39 +86,42 @@ class ClockedPolicy(Policy):
         self.network[-1].bias -= self(start, start, torch.arange(len(start), device=start.device)).mean(0)
 
 
-import os
-X = lambda k, d: type(d)(os.environ.get(k, d))
-
-
 class ReactivePolicy(Policy):
-    """For a task that shows its goal and the time: a function of the present observation alone."""
+    """For a task that shows its goal and the time: 128-128 beside a linear map, on the present observation alone."""
+
+    #: Where the time is in an observation.
+    time: Tensor
 
     def __init__(self, observation_size: int, action_size: int, horizon: int) -> None:
         super().__init__(observation_size, action_size, horizon)
-        W = X("W", 128)
-        N = (lambda: nn.LayerNorm(W)) if X("LN", 0) else nn.Identity
-        self.network = nn.Sequential(nn.Linear(observation_size + 6, W), N(), nn.SiLU(), nn.Linear(W, W), N(), nn.SiLU(), nn.Linear(W, action_size))
-        self.direct = nn.Linear(observation_size + 6, action_size, bias=False)
-        self.time = 0
+        inputs = observation_size + _PHASES
+        hidden = nn.Linear(inputs, _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, _WIDTH), nn.SiLU()
+        self.network = nn.Sequential(*hidden, nn.Linear(_WIDTH, action_size))
+        self.direct = nn.Linear(inputs, action_size, bias=False)
+        self.register_buffer("time", torch.tensor([-1]))
 
     def forward(self, now: Tensor, before: Tensor, steps: Tensor) -> Tensor:
-        x = torch.cat([(now - self.center) * self.scale, X("CK", 2.0) * _knots(now[:, self.time], 6)], -1)
-        return (X("OG", 1.0) * self.network(x) + X("DG", 1.0) * self.direct(x)).tanh()
+        inputs = torch.cat([(now - self.center) * self.scale, _PHASE_GAIN * _knots(now[:, self.time], _PHASES)], -1)
+        return (self.network(inputs) + self.direct(inputs)).tanh()
 
     @torch.no_grad()
     def prepare(self, chain: Chain, parts: dict[str, slice], seed: int) -> None:
-        self.time = parts["time"]
-        start = chain.task.reset(32, generator=np.random.default_rng([seed, 2**31]))
-        seen = chain.observe(start)
+        """The latent and the goal's share one centre and scale, from some drawn episodes, so that they compare."""
+        rng = np.random.default_rng([seed, 2**31])
+        chain.seed_noise(rng)
+        seen = chain.observe(chain.task.reset(_SAMPLED_STARTS, generator=rng))
+        self.time.fill_(parts["time"].start)
         self.center.copy_(seen.mean(0))
-        self.scale.fill_(X("TG", 10.0))
+        self.scale.fill_(1 / _TYPICAL_MOVE)
         self.scale[parts["time"]] = 0
-        both = torch.cat([seen[:, parts["latent"]], seen[:, parts["goal"]]])
-        if both.shape[1]:
-            for part in ("latent", "goal"):
-                self.center[parts[part]] = both.mean(0)
-                self.scale[parts[part]] = X("LG", 3.0) / both.var(0).sum().sqrt()
+        latents = [parts[name] for name in ("latent", "goal") if name in parts]
+        for group in [latents] if len({part.stop - part.start for part in latents}) == 1 else zip(latents):
+            pooled = torch.cat([seen[:, part] for part in group])
+            spread = (pooled - pooled.mean(0)).square().sum(1).mean().sqrt()
+            for part in group:
+                self.center[part], self.scale[part] = pooled.mean(0), _LATENT_SPREAD / spread if spread > 1e-6 else 1
+        first, last = self.network[0], self.network[-1]
+        first.weight *= (first.in_features / 64) ** 0.5  # As large whatever the latent's width.
+        last.weight *= 0.1
+        last.bias.zero_()
         self.direct.weight.zero_()
-        self.network[-1].weight *= 0.1
-        self.network[-1].bias.zero_()
-        self.network[0].weight *= (self.network[0].in_features / 64) ** 0.5

@@ -11,7 +11,9 @@ from plasticine_srl_envs.tasks.state import EpisodeState
 from plasticine_srl_envs.tasks.task import Task
 
 from .chain import Chain
-from .policies import X
+
+#: Where episodes vary, no env's gradient for an action may be more than this many times the median env's.
+_MOST_PULL = 2.0
 
 
 class Rollout(NamedTuple):
@@ -38,11 +40,11 @@ def roll_out(
     running, diverged = np.ones(state.batch, bool), np.zeros(state.batch, bool)
     states, actions = [state.detach()], []
     for step in range(chain.horizon):
-        if X("DK", 1.0) < 1:
-            state = state.replace(**{k: torch.lerp(getattr(state, k).detach(), getattr(state, k), X("DK", 1.0)) for k in ("velocities", "affine", "strain")})
         action = act(step, state)
         if action.requires_grad and state.batch > 1:
             action.register_hook(_without_ruined_envs)
+            if chain.task.varies:
+                action.register_hook(_evened)
         after = chain.task.advance(state, action, guide, running)
         earned, guided = after.reward.detach(), after.guide_reward
         if running.all():
@@ -50,7 +52,7 @@ def roll_out(
         else:
             mask = torch.from_numpy(running).to(chain.task.device)
             state, earned, guided = after.state.where(mask, state), earned.where(mask, 0), guided.where(mask, 0)
-        objective, returns = objective - guided * ((step + 1) / chain.horizon) ** X("LATE", 0.0), returns + earned
+        objective, returns = objective - guided, returns + earned
         states.append(state.detach())
         actions.append(action.detach().clone())  # It may be a view of weights that are about to change.
         diverged, running = diverged | after.diverged & running, running & ~after.truncated
@@ -61,8 +63,10 @@ def roll_out(
 
 def _without_ruined_envs(gradient: Tensor) -> Tensor:
     """An env on its way to diverging can have an infinite gradient, which would void the whole batch's."""
-    gradient = gradient.where(gradient.isfinite().all(-1, keepdim=True), 0)
-    if X("CL", 0.0):
-        norms = gradient.norm(dim=-1, keepdim=True)
-        gradient = gradient * (X("CL", 0.0) * norms.median() / norms.clamp(min=1e-12)).clamp(max=1)
-    return gradient
+    return gradient.where(gradient.isfinite().all(-1, keepdim=True), 0)
+
+
+def _evened(gradient: Tensor) -> Tensor:
+    """Contact now and then gives one env a gradient that would drown those of the others."""
+    norms = gradient.norm(dim=-1, keepdim=True)
+    return gradient * (_MOST_PULL * norms.where(norms > 0, torch.nan).nanmedian() / norms).nan_to_num(1).clamp(max=1)

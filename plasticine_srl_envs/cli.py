@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal, get_args
 
 import tyro
 
-from . import agents, representation
+from . import representation
+from .agents import TD3Settings, TrajectoryOptimizer, TrajectorySettings
 from .representation import Training
 from .storage import runs
 from .study import collection, evaluation, pictures, policies
@@ -20,12 +21,13 @@ from .study.evaluation import Evaluation
 from .study.recipes import Env, Observation, Recipe, Simulation
 from .study.scheduling.sizes import NOTES, PRESETS, Sizes
 from .support import limits, memory
-from .tasks.names import TASKS
+from .tasks.names import RANDOM_TASKS, TASKS
 
-Task = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="TASK", help=f"{', '.join(TASKS)}, or a task file.")]
+_NAMES = (*TASKS, *RANDOM_TASKS)
+Task = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="TASK", help=f"{', '.join(_NAMES)}, or a task file.")]
 Data = Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="DATA", help="A folder from `plasticine collect`.")]
 Out = Annotated[Path, tyro.conf.arg(help="The run's folder. The same command again resumes it.")]
-Episodes = Annotated[int, tyro.conf.arg(help="How many to train for, of 50 steps each.")]
+Episodes = Annotated[int | None, tyro.conf.arg(help="How many to train for. Default: as many as suit the task.")]
 Device = Annotated[str, tyro.conf.arg(help="cpu, cuda, cuda:N, or auto for a GPU where there is one.")]
 Overwrite = Annotated[
     bool, tyro.conf.FlagCreatePairsOff, tyro.conf.arg(help="Replace the earlier run. No file of yours is removed.")
@@ -58,7 +60,7 @@ def train(
 
     Args:
         method: diffsrl, autoencoder, cfm, e2c, forward, inverse, or module:Class for your own.
-        network: module:Class of your own torch module, in place of the standard encoder.
+        network: pcn, cnn, mlp, or module:Class of your own torch module. Default: the observation's own.
     """
     checkpoint = representation.train(data, out, method, settings, network, overwrite)
     results = runs.results(out) or {}
@@ -85,16 +87,20 @@ def evaluate(
 
 def _report(results: Mapping[str, Any], out: Path) -> None:
     print(f"Return {results['return']:.1f}; random actions get {results['random_return']:.1f}.")
-    print(f"Incremental IoU {results['incremental_iou']:.2f}.")
+    if count := results.get("test_episodes"):
+        print(f"Progress {results['progress']:.2f} and success {results['success']:.0%}, over {count} test episodes.")
+    elif "progress" in results:  # A run of version 1 has none.
+        print(f"Progress {results['progress']:.2f}, which is {'a' if results['success'] else 'no'} success.")
     print(f"See {out / 'episode.gif'} and {out / 'curve.png'}")
 
 
 def mbpo(
     task: Task,
     out: Out,
-    episodes: Episodes = agents.base.EPISODES,
+    episodes: Episodes = None,
     envs: int = 1,
-    learning_rate: float = agents.mbpo.LEARNING_RATE,
+    learning_rate: float | None = None,
+    batch: int | None = None,
     require_gradient: bool = True,
     seed: int = 0,
     observation: Observation = Observation(),
@@ -105,19 +111,21 @@ def mbpo(
 
     Args:
         envs: Average each gradient over this many envs, with action noise on all but the first.
+        learning_rate: At the start. Default: one that suits the task.
+        batch: Episodes that each update learns from. Default: one, or several on a task that varies.
         require_gradient: Refuse an encoder that gives no gradient.
     """
-    settings = {"seed": seed, "learning_rate": learning_rate, "require_gradient": require_gradient}
+    settings = {"seed": seed, "learning_rate": learning_rate, "batch": batch, "require_gradient": require_gradient}
     _report(policies.learn("mbpo", Recipe(task, env, observation), out, episodes, settings, envs, overwrite), out)
 
 
 def td3(
     task: Task,
     out: Out,
-    episodes: Episodes = agents.td3.EPISODES,
+    episodes: int = TD3Settings.episodes,
     envs: int = 1,
-    learning_rate: float = agents.td3.LEARNING_RATE,
-    random_steps: int = agents.td3.RANDOM_STEPS,
+    learning_rate: float = TD3Settings.learning_rate,
+    random_steps: int = TD3Settings.random_steps,
     seed: int = 0,
     observation: Observation = Observation(),
     env: Env = Env(),
@@ -126,6 +134,7 @@ def td3(
     """Train a policy with Stable-Baselines3's TD3.
 
     Args:
+        episodes: How many to train for.
         envs: Step this many envs at once. Each plays every episode.
         random_steps: Taken before learning starts.
     """
@@ -136,8 +145,8 @@ def td3(
 def optimize(
     task: Task,
     out: Out,
-    episodes: Episodes = agents.base.EPISODES,
-    learning_rate: float = agents.trajectory.LEARNING_RATE,
+    episodes: Episodes = None,
+    learning_rate: float = TrajectorySettings.learning_rate,
     guide: Literal["soft", "hard"] = "soft",
     seed: int = 0,
     env: Env = Env(),
@@ -161,7 +170,8 @@ def play(
     elevation: float | None = None,
     distance: float | None = None,
     size: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
+    episode: int | None = None,
     device: Device = "cpu",
     trust: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False,
     overwrite: Overwrite = False,
@@ -177,6 +187,8 @@ def play(
         elevation: Of the camera, in degrees.
         distance: Of the camera. The world is a cube of side 1.
         size: The frames' side in pixels.
+        seed: Draws the episode, on a task that varies. Default: 0, or that of the episode that was optimised.
+        episode: Play this test episode, from 0 to 99.
         trust: Import the classes of your own that the folder names.
     """
     pictures.check_video(out)
@@ -188,13 +200,15 @@ def play(
     camera = _given(azimuth=azimuth, elevation=elevation, distance=distance, width=size, height=size)
     changes = _given(variant=variant, n_particles=n_particles, camera=camera, device=device, render_mode="rgb_array")
     is_run = Path(source).is_dir() and (
-        (Path(source) / "run.json").exists() or source.lower() not in map(str.lower, TASKS)
+        (Path(source) / "run.json").exists() or source.lower() not in map(str.lower, _NAMES)
     )
     env, agent = policies.rebuild(Path(source), trust, **changes) if is_run else (Recipe(source).make(**changes), None)
-    played = policies.play_episode(env, agent, limits.count("seed", seed, least=0))
+    own = agent.seed if isinstance(agent, TrajectoryOptimizer) else 0
+    played = policies.play_episode(env, agent, limits.count("seed", own if seed is None else seed, least=0), episode)
     pictures.write_video(out, played.frames)
     pictures.write_image(strip, pictures.key_frames(played.frames))
-    print(f"Return {played.total:.1f}, incremental IoU {played.incremental_iou:.2f}.")
+    toward_goal = f", progress {played.info['progress']:.2f}" if "progress" in played.info else ""
+    print(f"Return {played.total:.1f}{toward_goal}.")
     print(f"See {out} and {strip}")
 
 

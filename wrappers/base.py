@@ -164,12 +164,12 @@ class TorchObservation(gym.ObservationWrapper, RecordConstructorArgs, metaclass=
         """`transform`, on a batch of NumPy observations. `state` gives theirs, if the wrapper needs it."""
         with own_settings(grad=False, device=self.task.device):
             result = self.transform(
-                {**self._tensors(observations), **(self.privileged(state()) if self._is_privileged else {})}
+                {**self._tensors(observations), **(self.privileged(state()) if self.is_privileged else {})}
             )
             return _each(lambda tensor: tensor.float().cpu().numpy(), result)
 
     @property
-    def _is_privileged(self) -> bool:
+    def is_privileged(self) -> bool:
         return type(self).privileged is not TorchObservation.privileged
 
     def observation(self, observation: Mapping[str, np.ndarray], state: Any = None) -> Any:

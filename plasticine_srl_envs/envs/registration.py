@@ -13,5 +13,6 @@ def register_envs() -> None:
             entry_point="plasticine_srl_envs.envs.single:PlasticineEnv",
             vector_entry_point="plasticine_srl_envs.envs.vector:PlasticineVectorEnv",
             max_episode_steps=EPISODE_STEPS if name in TASKS else None,  # The others end when their task file says.
+            disable_env_checker=True,  # After a first reset that Ctrl-C cuts short, its next step fails.
             kwargs={"task": name} if name else {},
         )

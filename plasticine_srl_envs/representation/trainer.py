@@ -13,11 +13,13 @@ import torch
 
 from ..storage import runs, tensors
 from ..storage.datasets import Dataset, Window, Windows
-from ..support import identity, limits
+from ..support import devices, footprints, identity, limits, memory
 from ..support.isolation import own_settings, seeded
 from ..support.reporting import Reporter
 from . import methods, registry
+from .arithmetic import has_bfloat16
 from .building import FLAGS, Training, build_method, start_from
+from .encoder import decoder_weights
 from .methods import Method, MethodSettings
 from .registry import Network
 
@@ -47,6 +49,7 @@ def train(
         method_settings: the method's own, such as `E2C.Settings(consistency=1)`.
     """
     dataset, kind, settings = Dataset(data), methods.find(method), settings or Training()
+    _require_memory(dataset, kind, settings)
     trainer = Trainer(dataset, build_method(dataset, kind, settings, network, method_settings), settings)
     own = trainer.method.settings
     settings = dataclasses.replace(settings, **{name: getattr(own, name) for name in FLAGS if hasattr(own, name)})
@@ -60,13 +63,29 @@ def train(
     }
     chosen = {"method_settings": _choices(own), "network_arguments": registry.choices(network)}
     record |= {name: value for name, value in chosen.items() if value}
-    with runs.open_run(Path(out), "train", record, overwrite, inputs=[settings.init, dataset.folder]) as folder:
+    inputs = [settings.init, dataset.folder]
+    uses = [kind, type(encoder.network), network, settings.init and decoder_weights(settings.init)]
+    with runs.open_run(Path(out), "train", record, overwrite, inputs, uses, ["encoder.safetensors"]) as folder:
         if needs_pretraining and not runs.results(folder):
             first = dataclasses.replace(
                 settings, epochs=settings.pretraining_epochs, batch_size=None, learning_rate=None
             )
             start_from(trainer.method, train(data, folder / "pretraining", "autoencoder", first, network))
         return trainer.run(folder)
+
+
+def _require_memory(dataset: Dataset, kind: type[Method], settings: Training) -> None:
+    device, windows = devices.resolve(settings.device), len(dataset.windows("train"))
+    simulates = issubclass(kind, methods.DiffSRL)
+    decoded = 2 if issubclass(kind, methods.E2C) else int(kind.has_decoder)
+
+    def need(n: int) -> float:
+        batch_size = min(limits.count("batch_size", settings.batch_size or kind.batch_size), windows)
+        own = footprints.training(n, windows, batch_size, decoded, has_bfloat16(device), simulates * settings.horizon)
+        pretraining = footprints.training(n, windows, methods.AutoEncoder.batch_size, 1, has_bfloat16(device))
+        return max(own, pretraining) if simulates and settings.init is None else own
+
+    memory.require("Training on a dataset", "n_particles", dataset.n_particles, need, device)
 
 
 def _choices(settings: MethodSettings) -> dict[str, str]:

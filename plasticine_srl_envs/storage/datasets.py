@@ -19,14 +19,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..physics.simulator import State
+from ..physics.state import CONSTANT, OF_PARTICLES, State
 from ..support import limits
 from . import files, ledger
 from .ledger import Ledger
 
 SPLITS = ("train", "validation", "test")
 #: The fields of a state that are stored only where a window starts.
-_HIDDEN = ("velocities", "affine", "strain")
+_HIDDEN = tuple(name for name in OF_PARTICLES if name != "points")
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,16 @@ class Windows:
 
 
 class Episode(NamedTuple):
-    """`states` are batches of one, from the reset on; `starts` are the steps at which windows begin."""
+    """`states` are batches of one, from the reset on; `starts` are the steps at which windows begin.
+
+    `constants` has the material and the friction, unless they are those of the dataset's world.
+    """
 
     states: Sequence[State]
     actions: Tensor
     losses: Tensor
     starts: Sequence[int]
+    constants: Mapping[str, Tensor] = {}
 
 
 class Window(NamedTuple):
@@ -85,6 +89,7 @@ def write_group(folder: Path, group: int, episodes: Sequence[Episode]) -> None:
                 "losses": episode.losses.float(),
                 "starts": torch.tensor(episode.starts),
                 **{name: torch.cat([getattr(state, name) for state in chosen]).float() for name in _HIDDEN},
+                **episode.constants,
             }
             for name, array in arrays.items():
                 # Checksums, by the frame where frames are large, as they are read by the frame.
@@ -171,9 +176,12 @@ class Dataset:
                 episode = file[str(window.episode)]
                 row = {name: episode[name][first : first + horizon + 1] for name in ("points", "tools", "losses")}
                 row["actions"] = episode["actions"][first : first + horizon]
-                rows.append(row | {name: episode[name][window.slot] for name in _HIDDEN if offsets is None})
+                if offsets is None:
+                    row |= {name: episode[name][window.slot] for name in _HIDDEN}
+                    row |= {name: episode[name][()] for name in CONSTANT if name in episode}
+                rows.append(row)
         batch = {name: torch.from_numpy(np.stack([row[name] for row in rows])).to(like.device) for name in rows[0]}
         batch = {name: tensor if name == "tools" else tensor.to(like) for name, tensor in batch.items()}
-        hidden = {name: batch.pop(name) for name in _HIDDEN if offsets is None}
+        hidden = {name: batch.pop(name) for name in (*_HIDDEN, *CONSTANT) if name in batch}
         start = State(points=batch["points"][:, 0], tools=batch["tools"][:, 0], **hidden) if hidden else None
         return Windows(**batch, start=start)

@@ -15,18 +15,18 @@ from torch import Tensor
 from ..agents import TrajectoryOptimizer
 from ..agents.chain import Chain
 from ..agents.rollout import Rollout, roll_out
+from ..physics.state import CONSTANT
 from ..storage import datasets, runs
 from ..storage.datasets import Episode
 from ..support import devices, footprints, limits, memory
 from ..support.reporting import Reporter
-from ..tasks.names import EPISODE_STEPS
-from ..tasks.task import GRID_WEIGHT, Task
+from ..tasks.task import Task
 from . import splits
 from .recipes import Env, Recipe, Simulation
 
 WINDOW_STEPS = 7
-#: The steps at which a window may begin.
-_STARTS = EPISODE_STEPS - WINDOW_STEPS + 1
+#: Of the density and sdf losses, in the value that a dataset stores for each frame.
+_GRID_WEIGHT = 10.0
 #: How often a held-out group is drawn, at most, for it to have enough clouds that training has not.
 _DRAWS = 6
 #: Each optimisation aims at a variant's target moved by up to this many cells, so that no two are alike.
@@ -57,13 +57,13 @@ def collect(
     limits.count("iterations", settings.iterations, least=splits.EPISODES_IN_GROUP)
     limits.count("seed", settings.seed, least=0)
     splits.episodes(settings.windows)
-    n, device = (
-        limits.count("n_particles", simulation.n_particles, limits.PARTICLES),
-        devices.resolve(simulation.device),
-    )
-    memory.require("Collecting", "n_particles", n, lambda n: footprints.collection(n, settings.windows), device)
     recipe = Recipe(task, Env(**dataclasses.asdict(simulation)))
+    n, device = limits.count("n_particles", recipe.env.n_particles, limits.PARTICLES), devices.resolve(simulation.device)
+    memory.require("Collecting", "n_particles", n, lambda n: footprints.collection(n, settings.windows), device)
     first: Task = recipe.make().unwrapped.task
+    limits.count("For collecting, the task's episode_steps", first.episode_steps, least=WINDOW_STEPS)
+    if not first.has_target:
+        raise ValueError("Collecting optimises actions toward the task's target, and this task has none.")
     variants = [variant for variant, scene in enumerate(first.file.scenes, 1) if scene.moves_like(first.scene)]
     groups = splits.plan(settings.windows, variants)
     outputs = ["dataset.json", *(datasets.group_path(out, index).name for index in range(len(groups)))]
@@ -142,48 +142,61 @@ def _group(
     count, particles = group["episodes"], splits.compared_particles(first.n_particles)
     plans = _random(task, rng) if group["source"] == "random" else _optimised(recipe, task, iterations, count, rng)
     wanted, best, kept = count * splits.WINDOWS_IN_EPISODE, -np.inf, list[tuple[Rollout, np.ndarray]]()
-    for drawn, actions in enumerate(itertools.islice(plans, count * (_DRAWS if known else 1)), 1):
-        rollout = play(task, actions)
+    first_steps = task.episode_steps - WINDOW_STEPS + 1
+    for drawn, (actions, seed) in enumerate(itertools.islice(plans, count * (_DRAWS if known else 1)), 1):
+        rollout = play(task, actions, seed)
         best = max(best, rollout.returns.item())
-        if len(rollout.actions) == EPISODE_STEPS:
-            clouds = torch.cat([state.points[:, particles] for state in rollout.states[:_STARTS]]).cpu().numpy()
+        if not rollout.diverged.any():
+            clouds = torch.cat([state.points[:, particles] for state in rollout.states[:first_steps]]).cpu().numpy()
             kept.append((rollout, np.flatnonzero(splits.is_new(clouds, known))))
             kept = sorted(kept, key=lambda each: -len(each[1]))[:count] if len(kept) > count else kept
         if drawn >= count and sum(len(steps) for _, steps in kept) >= wanted:
             break
     # The windows are dealt out in turn, so that what one episode lacks the others make up.
     shuffled = [rng.permutation(steps).tolist() for _, steps in kept]
-    dealt = [(index, steps[turn]) for turn in range(_STARTS) for index, steps in enumerate(shuffled) if steps[turn:]]
+    dealt = [(index, steps[turn]) for turn in range(first_steps) for index, steps in enumerate(shuffled) if steps[turn:]]
     starts = [sorted(step for owner, step in dealt[:wanted] if owner == index) for index in range(len(kept))]
     return [as_episode(rollout, first, own) for (rollout, _), own in zip(kept, starts, strict=True) if own], best
 
 
-def play(task: Task, actions: Sequence[Tensor] | Tensor) -> Rollout:
-    return roll_out(Chain(task, 1, len(actions), ()), lambda step, _: actions[step].float())
+#: Some actions, and the seed of the episode that they are for.
+_Plan = tuple[list[Tensor], int]
 
 
-def _random(task: Task, rng: np.random.Generator) -> Iterator[list[Tensor]]:
+def play(task: Task, actions: Sequence[Tensor] | Tensor, seed: int = 0) -> Rollout:
+    task = task.lasting(len(actions))
+    return roll_out(Chain(task, 1, len(actions)), lambda step, _: actions[step].float(), task.reset(generator=seed))
+
+
+def _random(task: Task, rng: np.random.Generator) -> Iterator[_Plan]:
     """Each action is held for up to 15 steps; drawn afresh at every step, they would seldom reach the material."""
+    steps = task.episode_steps
     while True:
-        draws = rng.uniform(-1, 1, (EPISODE_STEPS, 1, task.action_size)).astype(np.float32)
-        yield list(torch.from_numpy(draws.repeat(rng.integers(1, 16, EPISODE_STEPS), 0)[:EPISODE_STEPS]))
+        draws = rng.uniform(-1, 1, (steps, 1, task.action_size)).astype(np.float32)
+        actions = list(torch.from_numpy(draws.repeat(rng.integers(1, 16, steps), 0)[:steps]))
+        yield actions, int(rng.integers(2**31)) if task.varies else 0
 
 
-def _optimised(
-    recipe: Recipe, task: Task, iterations: int, kept: int, rng: np.random.Generator
-) -> Iterator[list[Tensor]]:
+def _optimised(recipe: Recipe, task: Task, iterations: int, kept: int, rng: np.random.Generator) -> Iterator[_Plan]:
     """`kept` iterates in each `iterations`, for as long as more are asked for."""
-    n = min(task.n_particles, PLANNING_PARTICLES)
-    shift = rng.integers(-_TARGET_SHIFT, _TARGET_SHIFT + 1, 3) * [1, 0, 1]
-    mass, target = task.particle_mass * (task.n_particles / n), ndimage.shift(task.target.mass, shift, order=0)
+    n, target = min(task.n_particles, PLANNING_PARTICLES), None
+    if not task.varies:
+        shift = rng.integers(-_TARGET_SHIFT, _TARGET_SHIFT + 1, 3) * [1, 0, 1]
+        target = ndimage.shift(task.target.mass, shift, order=0)
+    mass = task.particle_mass * (task.n_particles / n)
     env = recipe.make(variant=task.variant, n_particles=n, particle_mass=mass, target=target)
     optimizer = TrajectoryOptimizer(env, seed=int(rng.integers(2**31)), learning_rate=0.1, spread=0.1)
     for count in itertools.cycle(np.diff(np.linspace(0, iterations, kept + 1).round())):
         rollout = optimizer.learn(int(count)).rollout
         assert rollout
-        yield rollout.actions
+        yield rollout.actions, optimizer.seed
 
 
 def as_episode(rollout: Rollout, first_variant: Task, starts: Sequence[int]) -> Episode:
-    losses = torch.cat([GRID_WEIGHT * (loss.density + loss.sdf) for loss in map(first_variant.loss, rollout.states)])
-    return Episode(rollout.states, torch.cat(rollout.actions), losses, starts)
+    """Its losses are all against one goal, so that they follow from the cloud alone."""
+    losses = [first_variant.loss(state.replace(goals=first_variant.goals)) for state in rollout.states]
+    variants = first_variant.file.variants
+    has_own = any(each.varies or any(body.material for body in each.scene.bodies.values()) for each in variants)
+    constants = {name: getattr(rollout.states[0], name)[0] for name in CONSTANT if has_own}
+    values = torch.cat([_GRID_WEIGHT * (loss.density + loss.sdf) for loss in losses])
+    return Episode(rollout.states, torch.cat(rollout.actions), values, starts, constants)

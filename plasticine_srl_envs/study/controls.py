@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from ..representation.networks import PointEncoder
+from ..support.isolation import seeded
 from ..wrappers import LatentObservation
 
 
@@ -15,8 +16,7 @@ class Untrained(LatentObservation):
         super().__init__(env)
         start = torch.tensor(self.task.start_points, dtype=torch.float32)
         self.center, self.scale = start.mean(0), float((start - start.mean(0)).square().mean().sqrt())
-        with torch.random.fork_rng([]):
-            torch.manual_seed(0)
+        with seeded(0):
             self.network = PointEncoder()
 
     def encode(self, points: Tensor) -> Tensor:

@@ -13,9 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from ..agents.chain import Chain, unwrap
-from ..physics.simulator import State
 from ..pointcloud.chamfer import resampling_level
-from ..rendering.frames import Renderer
+from ..rendering.frames import draw
 from ..representation.arithmetic import has_bfloat16
 from ..representation.building import Training, context_for, describe
 from ..representation.encoder import Encoder, decoder_weights
@@ -26,7 +25,7 @@ from ..representation.regulator import regulate, roll_out, step_distances
 from ..representation.trainer import Trainer
 from ..storage import runs
 from ..storage.datasets import SPLITS, Dataset, Window, Windows
-from ..support import footprints, limits, memory
+from ..support import footprints, isolation, limits, memory
 from ..support.reporting import Reporter
 from ..wrappers import LearnedObservation
 from . import pictures
@@ -66,7 +65,9 @@ def evaluate(
     dataset = Dataset(data)
     limits.count("decoder_epochs", settings.decoder_epochs, least=0)
     recipe = dataclasses.replace(Recipe.of_run(dataset.folder, settings.device), observation=observation)
-    (chain,) = unwrap(recipe.make())
+    (chain,) = unwrap(recipe.make(observe_goal=False))
+    if any(wrapper.is_privileged for wrapper in chain.wrappers) or not (chain.parts or {})["latent"].stop:
+        raise ValueError(f"--encoder {observation.encoder} does not encode a cloud, so there is nothing to evaluate.")
     most = None if settings.windows is None else limits.count("windows", settings.windows)
     test = some_windows(dataset, "test", limits.count("horizon", settings.horizon), most)
     record = dataclasses.asdict(settings) | {"dataset": dataset.digest}
@@ -74,16 +75,16 @@ def evaluate(
     _check_memory(dataset, settings, weights is None, chain.task.device)
     with (
         recipe.open_run(out, "evaluate", record, overwrite, dataset.folder, [weights], ["rollouts.png"]) as folder,
-        torch.random.fork_rng([]),
+        isolation.own_settings(grad=True, device=chain.task.device),
+        isolation.seeded(settings.seed, chain.task.device),
     ):
         if finished := runs.results(folder):
             return finished
-        torch.manual_seed(settings.seed)
         for wrapper in chain.wrappers:
             wrapper.seed_noise(settings.seed)
         splits = [_encode(dataset, split, chain, folder) for split in SPLITS]
         method = _decoder(dataset, chain, weights, splits[0], settings, folder)
-        torch.manual_seed(settings.seed)
+        torch.default_generator.manual_seed(settings.seed)
         results = {
             **rollout_metrics(dataset, test, chain, method, settings.horizon, folder),
             "reward_mse": reward_error(*((frames.latents, frames.losses) for frames in splits)),
@@ -116,7 +117,7 @@ def some_windows(dataset: Dataset, split: str, horizon: int, most: int | None) -
 @torch.no_grad()
 def _latents(chain: Chain, points: Tensor, tools: Tensor) -> Tensor:
     """What a policy would see of the material."""
-    return chain.observe(State.at_rest(points, tools))[:, : -tools.shape[1]]
+    return chain.transform({"points": points, "tools": tools.to(points)})[:, : -tools.shape[1]]
 
 
 def _raw(chain: Chain, latents: Tensor) -> Tensor:
@@ -237,7 +238,7 @@ def rollout_metrics(
     with Reporter("Simulating", math.ceil(len(windows) / _BATCH), 0, folder) as reporter:
         for batch in _batches(dataset, windows, horizon, chain):
             assert batch.start is not None
-            start = regulate(method.decode(method.encode(batch, 0)), batch.start, simulator.tools).state
+            start = regulate(method.decode(method.encode(batch, 0)), batch.start, simulator).state
             rollout, sound = roll_out(simulator, start, batch.actions)
             distances += step_distances(rollout, batch.points[:, 1:], sound)[sound].mean(1).tolist()
             levels += resampling_level(batch.points[:, 1:].flatten(0, 1)).tolist()
@@ -257,11 +258,11 @@ def rollout_metrics(
 
 
 def _draw(path: Path, chain: Chain, true: Tensor, reconstructed: Tensor, tools: Tensor) -> None:
-    renderer, camera = Renderer(chain.task.simulator), chain.task.scene.camera.moved(width=320, height=320)
+    simulator, camera = chain.task.simulator, chain.task.scene.camera.moved(width=320, height=320)
     steps = np.unique(np.linspace(0, len(true) - 1, 4).round().astype(int))
     clouds = {"True": true, "Reconstructed, then simulated": reconstructed}
     rows = {
-        name: [renderer.draw(cloud[step], tools[step], camera).color for step in steps]
+        name: [draw(simulator, cloud[step], tools[step], camera).color for step in steps]
         for name, cloud in clouds.items()
     }
     pictures.write_rows(path, rows, [f"Step {step}" for step in steps])

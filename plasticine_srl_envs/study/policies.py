@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..agents import MBPO, TD3Agent, TrajectoryOptimizer
+from ..agents import MBPO, Outcome, TD3Agent, TrajectoryOptimizer
 from ..agents.base import Agent
 from ..storage import files, runs, tensors
 from ..support import limits
@@ -24,21 +24,22 @@ _REPORTS = ("returns.csv", "episode.gif", "key-frames.png", "curve.png")
 
 class Played(NamedTuple):
     total: float
-    incremental_iou: float
+    #: The last one.
+    info: dict[str, Any]
     frames: list[Any]
 
 
-def play_episode(env: Any, agent: Agent | None, seed: int = 0) -> Played:
+def play_episode(env: Any, agent: Agent | None, seed: int = 0, episode: int | None = None) -> Played:
     """With no exploration noise, or with random actions if there is no agent. Frames are drawn if the env renders."""
-    observation, info = env.reset(seed=seed)
+    observation, info = env.reset(seed=seed, options=None if episode is None else {"episode": episode})
     env.action_space.seed(seed)
     frames, total, state, ended = [env.unwrapped.render()], 0.0, None, False
     while not ended:
-        action, state = agent.predict(observation, state) if agent else (env.action_space.sample(), None)
+        action, state = agent.predict(observation, state, not state) if agent else (env.action_space.sample(), None)
         observation, reward, _, ended, info = env.step(action)
         frames.append(env.unwrapped.render())
         total += reward
-    return Played(total, info["incremental_iou"], frames)
+    return Played(total, info, frames)
 
 
 def random_return(recipe: Recipe, episodes: int = RANDOM_EPISODES) -> float:
@@ -50,15 +51,16 @@ def learn(
     verb: str,
     recipe: Recipe,
     out: Path,
-    episodes: int,
+    episodes: int | None,
     settings: Mapping[str, Any],
     envs: int = 1,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Train one of `AGENTS`, whose constructor takes `settings`. Returns the run's results."""
-    episodes = limits.count("episodes", episodes)
     agent = AGENTS[verb](recipe.make(limits.count("envs", envs)), **settings)
-    record = {"episodes": episodes, "envs": envs, **agent.settings}
+    episodes = limits.count("episodes", agent.default_episodes if episodes is None else episodes)
+    agent.learn(0)  # A task with nothing to learn is refused before anything is written.
+    record = {"episodes": episodes, "envs": envs, **agent.arguments}
     weights = ["policy.safetensors", *(["td3.zip"] if verb == "td3" else [])]
     with recipe.open_run(out, verb, record, overwrite, outputs=[*weights, *_REPORTS]) as folder:
         if finished := runs.results(folder):
@@ -74,15 +76,25 @@ def learn(
             _save_returns(agent, folder)
         else:
             _train(agent, TITLES[verb], episodes, folder, progress)
-        played = play_episode(recipe.make(render_mode="rgb_array"), agent)
+        task, plans = agent.chains[0].task, isinstance(agent, TrajectoryOptimizer)
+        shown = {"seed": agent.seed} if plans and task.varies else {"episode": 0}
+        played = play_episode(recipe.make(render_mode="rgb_array"), agent, **shown)
         random = random_return(recipe, min(episodes, RANDOM_EPISODES))
         pictures.write_video(folder / "episode.gif", played.frames)
         pictures.write_image(folder / "key-frames.png", pictures.key_frames(played.frames))
         pictures.write_curves(
-            folder / "curve.png", agent.chains[0].task.file.name, {TITLES[verb]: agent.returns}, random
+            folder / "curve.png", task.file.name, {TITLES[verb]: agent.returns}, random
         )
-        results = {"return": played.total, "incremental_iou": played.incremental_iou, "random_return": random}
-        progress.finish(finished := {**results, "returns": agent.returns})
+        tested = task.varies and not plans
+        last = agent.evaluate() if tested else Outcome(np.array([played.total]), {k: np.array([v]) for k, v in played.info.items()})
+        results = {
+            "return": float(last.returns.mean()),
+            "progress": last.progress,
+            "success": last.success,
+            "test_episodes": len(last.returns) * tested,
+            "incremental_iou": float(last.infos["incremental_iou"].mean()),
+        }
+        progress.finish(finished := {**results, "random_return": random, "returns": agent.returns})
     return finished
 
 
@@ -102,7 +114,9 @@ def _train(agent: Agent, title: str, episodes: int, folder: Path, progress: runs
 
 
 def _save_policy(agent: Agent, folder: Path) -> None:
-    agent.save(folder / "policy.safetensors")
+    path = folder / "policy.safetensors"
+    # TD3's replay buffer is large, and the run's progress file has it.
+    agent.save(path, only_actor=True) if isinstance(agent, TD3Agent) else agent.save(path)
     _save_returns(agent, folder)
 
 

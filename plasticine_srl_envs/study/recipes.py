@@ -18,19 +18,35 @@ from ..representation import Encoder, shipped
 from ..storage import files, runs
 from ..support import imports, isolation, limits, sources
 from ..tasks import files as task_files
-from ..wrappers import CameraObservation, DownsampleObservation, LatentObservation, LearnedObservation
+from ..wrappers import (
+    BlindObservation,
+    CameraObservation,
+    CentroidObservation,
+    DownsampleObservation,
+    KeypointObservation,
+    LatentObservation,
+    LearnedObservation,
+)
+
+#: The wrappers that need no encoder, by name.
+_PLAIN = {
+    "downsample": DownsampleObservation,
+    "keypoints": KeypointObservation,
+    "centroid": CentroidObservation,
+    "blind": BlindObservation,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Simulation:
     """The simulation's settings."""
 
-    n_particles: int = 8192
-    """Fewer are faster; 1000 is enough to try things out."""
+    n_particles: int | None = None
+    """Default: the task's, which is 8192 for a fixed one. Fewer are faster; 1000 is enough to try things out."""
     particle_mass: float | None = None
     """Scales the reward. Default: the material weighs what it does in PlasticineLab."""
-    softness: float = 666.0
-    """Contact reaches 2.3 / softness beyond a tool; 0 for no margin."""
+    softness: float | None = None
+    """Contact reaches 2.3 / softness beyond a tool; 0 for no margin. Default: the task's."""
     device: str = "cpu"
     """cpu, cuda, cuda:N, or auto for a GPU where there is one."""
 
@@ -40,9 +56,9 @@ class Env(Simulation):
     """The env's settings."""
 
     variant: int = 1
-    """Which of the task's goals; the built-in tasks have 1 to 5."""
+    """Which of the task's goals; the fixed tasks have 1 to 5."""
     target: Path | None = None
-    """In place of the task's own: a 64x64x64 grid (.npy) or a cloud (.npy, .csv, .xyz)."""
+    """In place of the task's own: a grid of mass (.npy), or a cloud (.npy, .csv, .ply, .pcd and others)."""
     contact_loss: Literal["hard", "soft"] = "hard"
     """In the reward: each tool's distance to its nearest particle, or a smooth mean."""
     dtype: Literal["float32", "float64"] = "float32"
@@ -53,7 +69,8 @@ class Observation:
     """What the policy sees."""
 
     encoder: str = "downsample"
-    """A checkpoint or its run folder; a method's name, for its shipped encoder; 'downsample'; or module:Class."""
+    """A checkpoint or its run folder; a method's name, for its shipped encoder; module:Class; or
+    downsample, keypoints, centroid or blind."""
     n_points: int | None = None
     """Let the encoder see only this many particles."""
     cameras: int = 0
@@ -66,9 +83,9 @@ class Observation:
     """module:Class, if the checkpoint holds a network of your own."""
 
     @property
-    def kind(self) -> Literal["downsample", "class", "checkpoint"]:
-        if self.encoder.lower() == "downsample":
-            return "downsample"
+    def kind(self) -> Literal["plain", "class", "checkpoint"]:
+        if self.encoder.lower() in _PLAIN:
+            return "plain"
         return "class" if ":" in self.encoder and self.encoder.rpartition(":")[2].isidentifier() else "checkpoint"
 
     @property
@@ -85,8 +102,10 @@ class Observation:
         elif self.camera_noise:
             raise ValueError("--camera-noise needs --cameras.")
         subset = {} if self.n_points is None else {"n_points": self.n_points}
-        if self.kind == "downsample":
-            return apply(DownsampleObservation, env, **subset)
+        if self.kind == "plain":
+            if subset and self.encoder.lower() != "downsample":
+                raise ValueError(f"--n-points does not apply to --encoder {self.encoder}.")
+            return apply(_PLAIN[self.encoder.lower()], env, **subset)
         if self.kind == "class":
             wrapper = imports.import_class(self.encoder, LatentObservation)
             try:
@@ -109,6 +128,10 @@ class Recipe:
     observation: Observation | None = None
 
     def __post_init__(self) -> None:
+        if unset := [name for name in ("n_particles", "softness") if getattr(self.env, name) is None]:
+            scene = task_files.load(self.task).scene(self.env.variant)
+            own = {name: getattr(scene, name) for name in unset}
+            object.__setattr__(self, "env", dataclasses.replace(self.env, **own))
         if self.observation:
             encoder = shipped.resolve(self.observation.encoder, self.task)
             object.__setattr__(self, "observation", dataclasses.replace(self.observation, encoder=encoder))
@@ -152,7 +175,7 @@ class Recipe:
 
     def _uses(self) -> list[object]:
         """What of the user's decides its observations: a network's class, or a wrapper with the weights it loaded."""
-        if not (observation := self.observation) or observation.kind == "downsample":
+        if not (observation := self.observation) or observation.kind == "plain":
             return []
         if observation.kind == "checkpoint":
             return [type(Encoder.load(observation.encoder, observation.network).network)]

@@ -120,9 +120,16 @@ class Task:
         return bodies.particles(list(self.scene.bodies.values()), self.n_particles, self.simulator.resolution)[0]
 
     @property
-    def target(self) -> Footprint | None:
-        """The goal of `scene`, on the grid."""
-        return own.footprints[0] if (own := self._starts.middle.goals) else None
+    def goals(self) -> Goals | None:
+        """The goal of `scene`, as a batch of one."""
+        return self._starts.middle.goals
+
+    @property
+    def target(self) -> Footprint:
+        """That goal on the grid."""
+        if not self.goals:
+            raise ValueError("This task has no target.")
+        return self.goals.footprints[0]
 
     def lasting(self: _T, episode_steps: int) -> _T:
         """The same task, with episodes of another length."""

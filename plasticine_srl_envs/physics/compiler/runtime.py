@@ -12,6 +12,7 @@ import contextlib
 import copy
 import io
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -79,8 +80,12 @@ def _stop() -> None:
 def _program(device: torch.device) -> Any:
     arch = ti.cuda if device.type == "cuda" else core.host_arch()
     if impl.get_runtime().prog is None:
-        with contextlib.redirect_stdout(io.StringIO()):
-            ti.init(arch=arch, enable_fallback=False, cpu_max_num_threads=threads.cores(), log_level=ti.ERROR)
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                ti.init(arch=arch, enable_fallback=False, cpu_max_num_threads=threads.cores(), log_level=ti.ERROR)
+        except BaseException:  # After Ctrl-C it would stay half started.
+            ti.reset()
+            raise
         atexit.register(_stop)
     program = impl.get_runtime().prog
     if program.config().arch != arch:
@@ -125,6 +130,7 @@ class Kernel:
         self._places = {name: (index,) for index, name in enumerate([*arrays, *integers])}
         self._program: Any = None
         self._shared: Any = None
+        self._device_type = ""
 
     def _compile(self, program: Any) -> None:
         def declare() -> dict[str, Any]:
@@ -158,9 +164,31 @@ class Kernel:
 
     def launch(self, device: torch.device, shared: Arguments, fresh: Arguments) -> None:
         """Run, inside `exclusive`. `shared` is read again only when it is another object than last time."""
-        program = _program(device)
-        if program is not self._program:
-            self._compile(program)
+        # Kernels are faster with denormal numbers flushed to zero, and starting Taichi sets that for this thread.
+        was_flushing = sys.float_info.min / 2 == 0
+        torch.set_flush_denormal(True)
+        try:
+            if device.index:
+                self._launch_on_first_gpu(shared, fresh)
+            else:
+                self._launch(device, shared, fresh)
+        finally:
+            torch.set_flush_denormal(was_flushing)
+
+    def _launch_on_first_gpu(self, shared: Arguments, fresh: Arguments) -> None:
+        """Taichi knows no other, so tensors go there and back."""
+        first, given = torch.device("cuda", 0), {**shared, **fresh}
+        copies = {name: value if isinstance(value, int) else value.to(first) for name, value in given.items()}
+        with torch.cuda.device(first):
+            self._launch(first, {}, copies)
+        for name, value in given.items():
+            if isinstance(value, torch.Tensor) and copies[name] is not value:
+                value.data.copy_(copies[name])  # type: ignore[arg-type]
+
+    def _launch(self, device: torch.device, shared: Arguments, fresh: Arguments) -> None:
+        if self._program is None or self._program is not impl.get_runtime().prog or device.type != self._device_type:
+            self._compile(_program(device))
+            self._device_type = device.type
         if shared is not self._shared or device.type != "cpu":  # The CUDA launcher writes to its context.
             self._context, self._shared = self._kernel.make_launch_context(), None
             self._set(shared)
@@ -168,7 +196,7 @@ class Kernel:
         self._set(fresh)
         if device.type == "cuda":  # Taichi launches on the null stream, which torch's side streams do not wait for.
             torch.cuda.default_stream().wait_stream(torch.cuda.current_stream())
-        program.launch_kernel(self._binary, self._context)
+        self._program.launch_kernel(self._binary, self._context)
         if device.type == "cuda":
             torch.cuda.current_stream().wait_stream(torch.cuda.default_stream())
 

@@ -114,7 +114,7 @@ def _scratch(name: str, size: int, dtype: torch.dtype, device: torch.device) -> 
         if device.type == "cpu":  # The system commits these pages only when they are touched, and few are.
             _pool[key] = torch.frombuffer(mmap.mmap(-1, size * dtype.itemsize, access=mmap.ACCESS_COPY), dtype=dtype)
         else:
-            _pool[key] = torch.zeros(size, dtype=dtype, device=device)
+            _pool[key] = torch.zeros(size, dtype=dtype, device="cuda:0")  # Where Taichi runs.
     return _pool[key][:size]
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import imageio.v3 as imageio
 import numpy as np
 
-from ...tasks.names import EPISODE_STEPS
 from .. import pictures
 from ..pictures import Panel
 from ..scheduling.graph import Job
@@ -43,7 +42,7 @@ def key_frames(folder: Path, plan: Plan) -> Path | None:
     rows = {title: _frames(strip) for title, strip in strips.items() if strip.exists()}
     if not rows:
         return None
-    columns = [f"Step {step}" for step in pictures.key_steps(EPISODE_STEPS + 1)]
+    columns = [f"Step {step}" for step in pictures.key_steps(plan.task.episode_steps + 1)]
     pictures.write_rows(path := folder / f"figure-key-frames-{plan.folder.name}.png", rows, columns, side=1.7)
     return path
 

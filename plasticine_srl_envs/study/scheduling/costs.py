@@ -33,6 +33,7 @@ _POLICY = {"mbpo": 13e6, "td3": 36e6}
 class Costs:
     def __init__(self, task: str, device: str, sizes: Sizes) -> None:
         self._task, self._device, self._sizes = task, device, sizes
+        self._steps = timing.episode_steps(task)
         self._bfloat16 = has_bfloat16(devices.resolve(device))
         self._episodes = splits.episodes(sizes.windows)
         self._windows = {split: count * splits.WINDOWS_IN_EPISODE for split, count in self._episodes.items()}
@@ -103,7 +104,7 @@ class Costs:
 
     def policy(self, agent: str, n: int, episodes: int, encodes: bool) -> Cost:
         def seconds() -> float:
-            steps, played = episodes * EPISODE_STEPS, self._time(timing.played_episode, n)
+            steps, played = episodes * self._steps, self._time(timing.played_episode, n)
             if agent == "td3":
                 encoding = self._time(timing.encoded_frame, n, simulates=False) if encodes else 0
                 updates = max(0, steps - self._sizes.td3_random_steps) * timing.td3_update(_ANY_TASK, self._device)
@@ -115,6 +116,6 @@ class Costs:
 
         def memory(particles: int) -> float:
             own = particles if n == self._sizes.n_particles else n  # The published setting has its own number.
-            return footprints.td3(own, episodes * EPISODE_STEPS) if agent == "td3" else footprints.mbpo(own)
+            return footprints.td3(own, episodes * self._steps) if agent == "td3" else footprints.mbpo(own)
 
         return Cost(seconds, _POLICY[agent], memory)

@@ -20,7 +20,7 @@ from ...representation.regression import ROWS, regress
 from ...representation.trainer import Trainer
 from ...storage import datasets
 from ...support import devices, isolation
-from ...tasks.names import EPISODE_STEPS
+from ...tasks import files
 from .. import collection, controls, policies
 from ..recipes import Env, Observation, Recipe
 
@@ -50,6 +50,10 @@ def _remembered(measure: Callable[..., float]) -> Callable[..., float]:
     return isolated
 
 
+def episode_steps(task: str) -> int:
+    return files.load(task).scene(1).episode_steps
+
+
 def _recipe(task: str, device: str, n: int, encodes: bool | None = None) -> Recipe:
     """An encoder costs the same whatever its weights."""
     encoder = f"{controls.__name__}:Untrained" if encodes else "downsample"
@@ -59,26 +63,26 @@ def _recipe(task: str, device: str, n: int, encodes: bool | None = None) -> Reci
 @_remembered
 def played_episode(task: str, device: str, n: int) -> float:
     env = _recipe(task, device, n).make(max_episode_steps=_STEPS)
-    return _seconds(lambda: policies.play_episode(env, None)) * EPISODE_STEPS / _STEPS
+    return _seconds(lambda: policies.play_episode(env, None)) * episode_steps(task) / _STEPS
 
 
 @_remembered
 def filmed_episode(task: str, device: str, n: int) -> float:
     env = _recipe(task, device, n).make(render_mode="rgb_array")
     env.reset()
-    return _seconds(env.render) * EPISODE_STEPS
+    return _seconds(env.render) * episode_steps(task)
 
 
 @_remembered
 def planned_episode(task: str, device: str, n: int) -> float:
     optimizer = TrajectoryOptimizer(_recipe(task, device, n).make(max_episode_steps=_STEPS), seed=0)
-    return _seconds(lambda: optimizer.learn(1)) * EPISODE_STEPS / _STEPS
+    return _seconds(lambda: optimizer.learn(1)) * episode_steps(task) / _STEPS
 
 
 @_remembered
 def mbpo_episode(task: str, device: str, n: int, encodes: bool) -> float:
     agent = MBPO(_recipe(task, device, n, encodes).make(max_episode_steps=_STEPS), seed=0)
-    return _seconds(lambda: agent.learn(1)) * EPISODE_STEPS / _STEPS
+    return _seconds(lambda: agent.learn(1)) * episode_steps(task) / _STEPS
 
 
 @_remembered
