@@ -10,12 +10,13 @@ import sys
 import gymnasium as gym
 import pytest
 import snippets
+import yaml
 from support import ROOT, SMALL
 
 from plasticine_srl_envs import cli
 from plasticine_srl_envs.tasks.names import TASKS
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,7 @@ def test_python_blocks_run(page, tmp_path, monkeypatch, checkpoint, data):
     shutil.copytree(checkpoint("diffsrl", "Rope").parent, "runs/demo/diffsrl")
     shutil.copytree(data(), "runs/demo/data")
     shutil.copytree(ROOT / "examples", "examples")
-    for name in ("", *TASKS):
+    for name in TASKS:
         monkeypatch.setitem(gym.spec(f"Plasticine{name}-v0").kwargs, "n_particles", 4 * SMALL)
     assert snippets.run(page, [(r"epochs=\d+", "epochs=1")]) > 0
 
@@ -41,8 +42,21 @@ def test_commands_parse_and_links_lead_somewhere(page, monkeypatch):
     for line in re.findall(r"(?m)^plasticine (.*)", text):
         cli.main(shlex.split(line, comments=True))
         assert called.pop() == line.split()[0]
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        assert (target := page.parent / (link or page.name)).exists(), link
+        assert not anchor or anchor in anchors(target), f"{link}#{anchor}"
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("name", ["press", "nudge"])
+def test_task_files_are_those_that_the_docs_show(name):
+    shown = re.findall(r"(?ms)^```yaml\n(.*?)^```", (ROOT / "docs" / "task-files.md").read_text("utf-8"))
+    example = yaml.safe_load((ROOT / "examples" / f"{name}.yaml").read_text("utf-8"))
+    assert any(yaml.safe_load(block).items() <= example.items() for block in shown)
 
 
 @pytest.mark.parametrize(
