@@ -47,7 +47,8 @@ def save(path: str | os.PathLike[str], kind: str, content: Mapping[str, Any]) ->
 
 
 def _checksum(tensor: torch.Tensor) -> int:
-    return zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data) if tensor.numel() else 0
+    flat = tensor.as_strided([tensor.numel()], [1])  # One of a single element is contiguous at any stride.
+    return zlib.crc32(flat.view(torch.uint8).numpy().data) if tensor.numel() else 0
 
 
 def load(path: str | os.PathLike[str], kind: str, skip: tuple[str, ...] = ()) -> dict[str, Any]:

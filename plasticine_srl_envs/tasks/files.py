@@ -37,7 +37,7 @@ class _Loader(yaml.BaseLoader):
                 raise yaml.MarkedYAMLError(None, None, f"the key '{key}' is repeated; keep one", key_node.start_mark)
             mapping[key] = self.construct_object(value_node, deep)
         merged = mapping.pop("<<", [])
-        for other in reversed(merged if isinstance(merged, list) else [merged]):
+        for other in merged if isinstance(merged, list) else [merged]:  # An earlier one wins.
             if not isinstance(other, dict):
                 raise yaml.MarkedYAMLError(None, None, "<< merges only 'name: value' entries", node.start_mark)
             mapping = other | mapping

@@ -18,6 +18,8 @@ from ..physics.tools import Tool, ToolState
 _CELLS, _CELLS_IF_HARD, _HARD = 2.5, 3.0, 400.0
 #: Near an edge or a tip every shape is thin, so this part of the surface may be.
 _EDGES = 0.2
+#: A tool within this many radii of the ball inside it is as thick as that ball, however much of it is tips.
+_COMPACT = 2.0
 
 
 def check(name: str, tool: Tool, r: Resolution, yield_stress: float) -> None:
@@ -29,7 +31,7 @@ def check(name: str, tool: Tool, r: Resolution, yield_stress: float) -> None:
         cause, remedy = "at its speed", "lower its action_scale"
     else:
         needed = math.ceil(cells / thickness)
-        cause, remedy = f"for {r.cells} cells", f"set cells to {needed} or more" if needed <= 128 else None
+        cause, remedy = f"for {r.cells} cells", f"set cells to {needed} or more" if needed <= 128 else ""
     raise ValueError(
         f"tools.{name}: it is {thickness:.3g} thick, which is too thin {cause}: material would pass through it. "
         f"Make it at least {math.ceil(least * 1e3) / 1e3:g} thick{f', or {remedy}' if remedy else ''}"
@@ -62,7 +64,11 @@ def _measure(tool: Tool, substeps: int) -> tuple[float, float]:
         middle = (inside + outside) / 2
         is_out = apply(distance, surface - middle[:, None] * normals)[:, 0] > 0
         inside, outside = np.where(is_out, inside, middle), np.where(is_out, middle, outside)
-    return float(np.quantile(outside, _EDGES)), _fastest(tool, state, surface) / substeps
+    thickness, center = float(np.quantile(outside, _EDGES)), (low + high) / 2
+    depth = -apply(distance, center[None]).item()
+    if np.linalg.norm(surface - center, axis=1).max() < _COMPACT * depth:
+        thickness = max(thickness, 2 * depth)
+    return thickness, _fastest(tool, state, surface) / substeps
 
 
 def _fastest(tool: Tool, state: list[float], surface: np.ndarray) -> float:
