@@ -76,26 +76,31 @@ def learn(
             _save_returns(agent, folder)
         else:
             _train(agent, TITLES[verb], episodes, folder, progress)
-        task, plans = agent.chains[0].task, isinstance(agent, TrajectoryOptimizer)
-        shown = {"seed": agent.seed} if plans and task.varies else {"episode": 0}
-        played = play_episode(recipe.make(render_mode="rgb_array"), agent, **shown)
         random = random_return(recipe, min(episodes, RANDOM_EPISODES))
-        pictures.write_video(folder / "episode.gif", played.frames)
-        pictures.write_image(folder / "key-frames.png", pictures.key_frames(played.frames))
-        pictures.write_curves(
-            folder / "curve.png", task.file.name, {TITLES[verb]: agent.returns}, random
-        )
-        tested = task.varies and not plans
-        last = agent.evaluate() if tested else Outcome(np.array([played.total]), {k: np.array([v]) for k, v in played.info.items()})
-        results = {
-            "return": float(last.returns.mean()),
-            "progress": last.progress,
-            "success": last.success,
-            "test_episodes": len(last.returns) * tested,
-            "incremental_iou": float(last.infos["incremental_iou"].mean()),
-        }
-        progress.finish(finished := {**results, "random_return": random, "returns": agent.returns})
+        curves = {TITLES[verb]: agent.returns}
+        pictures.write_curves(folder / "curve.png", agent.chains[0].task.file.name, curves, random)
+        progress.finish(finished := {**_show(agent, recipe, folder), "random_return": random, "returns": agent.returns})
     return finished
+
+
+def _show(agent: Agent, recipe: Recipe, folder: Path) -> dict[str, Any]:
+    """Film an episode, and say how well the agent does: on that episode, or on all the test episodes if they differ."""
+    varies, plans = agent.chains[0].task.varies, isinstance(agent, TrajectoryOptimizer)
+    shown = {"seed": agent.seed} if plans and varies else {"episode": 0}
+    played = play_episode(recipe.make(render_mode="rgb_array"), agent, **shown)
+    pictures.write_video(folder / "episode.gif", played.frames)
+    pictures.write_image(folder / "key-frames.png", pictures.key_frames(played.frames))
+    if is_tested := varies and not plans:
+        outcome = agent.evaluate()
+    else:
+        outcome = Outcome(np.array([played.total]), {key: np.array([value]) for key, value in played.info.items()})
+    return {
+        "return": float(outcome.returns.mean()),
+        "progress": outcome.progress,
+        "success": outcome.success,
+        "test_episodes": len(outcome.returns) * is_tested,
+        "incremental_iou": float(outcome.infos["incremental_iou"].mean()),
+    }
 
 
 def _train(agent: Agent, title: str, episodes: int, folder: Path, progress: runs.Progress) -> None:

@@ -49,7 +49,8 @@ def results(jobs: Sequence[Job]) -> list[Row]:
 
 
 def spread(jobs: Sequence[Job], name: str) -> Spread:
-    return Spread([found[name] for found in results(jobs) if found[name] is not None], len(jobs))
+    """A run of version 1 may lack the figure."""
+    return Spread([found[name] for found in results(jobs) if found.get(name) is not None], len(jobs))
 
 
 def final_return(jobs: Sequence[Job]) -> Spread:
@@ -67,7 +68,7 @@ def returns_compare(plan: Plan) -> bool:
 
 
 def table(plan: Plan) -> Iterator[Row]:
-    """The paper's Table II, with each agent's final return."""
+    """The paper's Table II, with each agent's final return and progress."""
     task = plan.task.file
     returns = published.RETURNS[task.identity] if returns_compare(plan) else {}
     for entry in plan.entries:
@@ -83,6 +84,7 @@ def table(plan: Plan) -> Iterator[Row]:
             "published_mse": error,
             "reward_variance": spread(evaluations, "reward_variance").mean,
             **{f"{agent}_return": final_return(plan.curves[agent].get(entry.name, [])) for agent in AGENTS},
+            **{f"{agent}_progress": spread(plan.curves[agent].get(entry.name, []), "progress") for agent in AGENTS},
             "published_mbpo_return": returns.get(entry.name),
             "collapsed_seeds": _total(evaluations, "collapsed"),
             "dropped_training_windows": _total(plan.training.get(entry.name, []), "dropped_windows"),

@@ -32,6 +32,7 @@ def write_report(folder: Path, plans: Sequence[Plan], failures: Mapping[str, str
         {
             "name": plan.task.file.name,
             "env": plan.recipe.env,
+            "varies": plan.task.varies,
             "claim": findings.central_claim(plan),
             "returns_compare": findings.returns_compare(plan),
             "rows": list(findings.table(plan)),
