@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test bench
+.PHONY: install demo test test-all lint bench
 
 install: .venv/installed
 
@@ -13,14 +13,22 @@ install: .venv/installed
 demo: install
 	$(BIN)/plasticine demo
 
-# mypy does not follow setuptools' mapping of wrappers/ and agents/, so it reads an installed copy.
-test: install
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+
+test: lint
+	$(PYTEST) -m 'not slow'
+
+test-all: lint
+	$(PYTEST)
+
+# mypy and import-linter do not follow setuptools' mapping of wrappers/ and agents/, so they read an installed copy.
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/lib build/typecheck
-	$(BIN)/python -m pip install --quiet --no-deps --target build/typecheck .
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile --target build/typecheck .
+	cd build/typecheck && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
 	$(BIN)/mypy build/typecheck/plasticine_srl_envs
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 bench: install .venv-genesis/installed
 	$(BIN)/python benchmarks/speed.py --genesis .venv-genesis/bin/python

@@ -28,7 +28,8 @@ from .rollout import roll_out
 EPISODES = 200
 #: `evaluate` plays at most this many particles at once.
 _MOST_PARTICLES = 50_000
-_A, _S = TypeVar("_A", bound="Agent"), TypeVar("_S", bound="Settings")
+_A = TypeVar("_A", bound="Agent")
+_S = TypeVar("_S", bound="Settings")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,7 +160,7 @@ class Agent:
         """Play the task's test episodes, which training never draws, with no exploration noise.
 
         Args:
-            episodes: by default all 100, or one if every episode starts alike. Each env of a `SyncVectorEnv` plays them.
+            episodes: by default all 100, or one if all start alike. Each env of a `SyncVectorEnv` plays them.
         """
         task = self._first_chain().task
         count = limits.count(

@@ -176,12 +176,11 @@ def _changes(env: Any, chain: Chain) -> dict[str, Any]:
             "action_offset": (chain.action_offset - low) * scale + new_low,
         }
     if not isinstance(wrapper, TorchObservation):
-        way = (
-            "write it as the reward() of a subclass of Task"
-            if isinstance(env, _OF_REWARD)
-            else "write it as a LatentObservation"
+        form = "the reward() of a subclass of Task" if isinstance(env, _OF_REWARD) else "a LatentObservation"
+        reason = (
+            f"Gradients cannot pass through {name}, and going on without it would not match the env. "
+            f"Remove it, or write it as {form}."
         )
-        reason = f"Gradients cannot pass through {name}, and going on without it would not match the env. Remove it, or {way}."
         return {"obstacles": (*chain.obstacles, Obstacle(name, reason, isinstance(env, _OF_REWARD)))}
     if method := _overridden(wrapper, TorchObservation, _NUMPY_FORM):
         reason = f"{name} overrides {method}(), which gradients cannot follow; move that into encode()."

@@ -69,7 +69,7 @@ class DescendingAgent(Agent):
             actor: gives a chain's `act`, for `roll_out`.
             first_seed: the episodes are those that the envs draw from this seed on.
         """
-        envs, rollouts, seeds = sum(chain.batch for chain in self.chains), [], []
+        envs, rollouts, seeds = sum(chain.batch for chain in self.chains), [], list[list[int]]()
         for chain in self.chains:
             taken = sum(map(len, seeds)) // rounds
             seeds.append([first_seed + turn * envs + taken + i for turn in range(rounds) for i in range(chain.batch)])

@@ -4,6 +4,7 @@ Stable-Baselines3's examples leave it out, but our policies need the step's numb
 remembers its last call, and checks against the tools that an observation really is the next one.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -45,10 +46,8 @@ class Recall:
         task = chain.task
         if "time" in parts:
             tick = 1 / task.episode_steps
-            watched, home, slack = parts["time"], np.ones(1), tick / 4
-            return cls(
-                chain.horizon, watched, home, lambda time, _: time - tick, slack, lambda: _running(chain, "time")
-            )
+            running = functools.partial(_running, chain, "time")
+            return cls(chain.horizon, parts["time"], np.ones(1), lambda time, _: time - tick, tick / 4, running)
         states = task.tool_states(np.arange(task.tools_size))
         tools = [
             (placed.tool, states[name].position)

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 
 def replay(env: Any, seed: int, actions: Sequence[np.ndarray]) -> None:
-    """Play the same episodes again in the env itself, which repeats them bit for bit.
+    """Play the same episodes again in the env itself, which repeats them but for the actions' rounding to float32.
 
     Args:
         seed: of the first episode. The others have the next ones.

@@ -116,7 +116,7 @@ class TD3Agent(Agent):
             running[variables["dones"]] = False
             return True
 
-        # A seed and a reset for each episode, so that it depends neither on a break in the run nor on where the env was.
+        # With its own seed and reset, an episode depends neither on a break in the run nor on where the env was.
         seed, env = int(np.random.default_rng([self.seed, len(self.returns)]).integers(2**31)), self.sb3.get_env()
         assert env
         with seeded(seed, self.sb3.device):
@@ -155,9 +155,7 @@ class TD3Agent(Agent):
         buffer: Any = self.sb3.replay_buffer
         replay = {name: values.numpy() for name, values in progress["replay"].items()}
         buffer.pos, buffer.full = progress["position"], progress["full"]
-        if (
-            replay["rewards"].shape[1] != buffer.n_envs
-        ):  # Saved with another number of envs: deal them out anew, newest last.
+        if replay["rewards"].shape[1] != buffer.n_envs:  # Deal the transitions out anew, newest last.
             rows = min(replay["rewards"].size // buffer.n_envs, buffer.buffer_size - 1)
             flat = {name: np.roll(each, -buffer.pos, 0).reshape(-1, *each.shape[2:]) for name, each in replay.items()}
             replay = {name: each[len(each) - rows * buffer.n_envs :] for name, each in flat.items()}

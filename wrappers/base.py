@@ -241,7 +241,7 @@ class VectorObservation(VectorWrapper):
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
-        for index in np.flatnonzero(infos.get("_final_obs", ())):
+        for index in np.flatnonzero(infos.get("_final_obs", ())).tolist():
             final = functools.partial(self._final_state, index)
             infos["final_obs"][index] = TorchObservation.observation(self.single, infos["final_obs"][index], final)
         return self.single.observations(observations, self._state), rewards, terminated, truncated, infos

@@ -90,7 +90,7 @@ class Episodes:
                 spare = np.random.default_rng(0)
                 fresh = self._fresh([each if i in rows else spare for i, each in enumerate(generators)], options)[rows]
             else:
-                fresh = self._fresh([generators[row] for row in rows], options)
+                fresh = self._fresh([generators[row] for row in rows.tolist()], options)
             if (fresh.goals is None) != (self.state.goals is None):
                 raise ValueError("This task has no target, so either every env has a goal of its own or none has.")
             sources = np.arange(self.batch)

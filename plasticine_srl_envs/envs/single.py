@@ -70,7 +70,7 @@ class PlasticineEnv(gym.Env):
         self._spec = spec and dataclasses.replace(spec, max_episode_steps=steps)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observations, dict]:
-        """`options` may have "points", "tools", "material", "goal" and "episode", as `Task.reset` does, or a "state"."""
+        """`options` may have "points", "tools", "material", "goal" and "episode", as `Task.reset`, or a "state"."""
         super().reset(seed=seed)
         self._episodes.reset([self.np_random], options)
         return self._observe()

@@ -79,7 +79,7 @@ class Simulator:
 
     @own_settings()
     def step(self, state: _S, actions: Tensor, **changes: Any) -> _S:
-        """The state a step later, with `changes` to its other fields. Actions (batch, action) are clipped to [−1, 1]."""
+        """A step later, with `changes` to the other fields. Actions (batch, action) are clipped to [−1, 1]."""
         moved = _Step.apply(self, actions, *self.fields(state).values())
         return state.replace(**dict(zip(MOVING, moved, strict=True)), **changes)
 

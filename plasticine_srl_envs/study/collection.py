@@ -58,7 +58,8 @@ def collect(
     limits.count("seed", settings.seed, least=0)
     splits.episodes(settings.windows)
     recipe = Recipe(task, Env(**dataclasses.asdict(simulation)))
-    n, device = limits.count("n_particles", recipe.env.n_particles, limits.PARTICLES), devices.resolve(simulation.device)
+    n = limits.count("n_particles", recipe.env.n_particles, limits.PARTICLES)
+    device = devices.resolve(simulation.device)
     memory.require("Collecting", "n_particles", n, lambda n: footprints.collection(n, settings.windows), device)
     first: Task = recipe.make().unwrapped.task
     limits.count("For collecting, the task's episode_steps", first.episode_steps, least=WINDOW_STEPS)
@@ -154,7 +155,9 @@ def _group(
             break
     # The windows are dealt out in turn, so that what one episode lacks the others make up.
     shuffled = [rng.permutation(steps).tolist() for _, steps in kept]
-    dealt = [(index, steps[turn]) for turn in range(first_steps) for index, steps in enumerate(shuffled) if steps[turn:]]
+    dealt = [
+        (index, steps[turn]) for turn in range(first_steps) for index, steps in enumerate(shuffled) if steps[turn:]
+    ]
     starts = [sorted(step for owner, step in dealt[:wanted] if owner == index) for index in range(len(kept))]
     return [as_episode(rollout, first, own) for (rollout, _), own in zip(kept, starts, strict=True) if own], best
 

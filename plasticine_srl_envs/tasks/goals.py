@@ -1,5 +1,6 @@
 """Goals: the shape that each env's material should take."""
 
+import dataclasses
 import functools
 import os
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ class Goals(Batch):
     mass: Tensor = field()
     peak: Tensor = field()
     own_iou: Tensor = field()
-    footprints: tuple[Footprint, ...]
+    footprints: tuple[Footprint, ...] = dataclasses.field(kw_only=True)
     points: Tensor | None = field("particles", 3, default=None)
 
     @functools.cached_property
@@ -116,7 +117,8 @@ class Shape:
         if n_shown:
             shown = tensor(cloud[sampling.spread(cloud, n_shown, masses)] if self.shown is None else self.shown)
         shadows = torch.from_numpy(probes.shadows(torch.from_numpy(places)[None])).to(simulator.device)
-        return Goals(tensor(probes.keypoints(places)), shadows, *tensor(totals, torch.float64).T, (footprint,), shown)
+        sums = dict(zip(("absolute_mass", "mass", "peak", "own_iou"), tensor(totals, torch.float64).T, strict=True))
+        return Goals(tensor(probes.keypoints(places)), shadows, **sums, footprints=(footprint,), points=shown)
 
     def _footprint(self, simulator: Simulator, mass: float) -> Footprint:
         r = simulator.resolution

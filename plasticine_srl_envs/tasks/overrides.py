@@ -36,7 +36,7 @@ def batch_of(points: Any, tools: Any, seeds: Sequence[Any], material: Any, goals
             return max((length(key, item, 0) for key, item in value.items()), default=1)
         return 1 if value is None or (tensor := as_tensor(name, value)).ndim <= axes_of_one else len(tensor)
 
-    lists = [len(each) for each in seeds if isinstance(each, Sequence) or getattr(each, "ndim", 0)]
+    lists = [len(each) for each in seeds if isinstance(each, Sequence) or getattr(each, "ndim", 0) > 0]
     return max(
         length("points", points, 2), length("tools", tools, 1), length("material", material, 0), *lists, len(goals)
     )
@@ -105,12 +105,13 @@ def material(values: Any, start: Start, scene: Scene) -> Start:
             friction = changed(friction, key, surfaces, list(scene.tools))
         else:
             friction = changed(friction, key, -1 - surfaces, ["floor"])
-    _check_material(*(column.detach().double() for column in columns), friction.detach(), scene.resolution)
-    return start.replace(material=torch.stack(columns, -1), friction=friction)
+    properties = torch.stack(columns, -1)
+    _check_material(properties.detach().double(), friction.detach(), scene.resolution)
+    return start.replace(material=properties, friction=friction)
 
 
-def _check_material(modulus: Tensor, ratio: Tensor, stress: Tensor, friction: Tensor, r: Resolution) -> None:
-    slack = 1 + _ROUNDING
+def _check_material(properties: Tensor, friction: Tensor, r: Resolution) -> None:
+    (modulus, ratio, stress), slack = properties.unbind(-1), 1 + _ROUNDING
     for fault, message in [
         (modulus < SOFTEST, f"youngs_modulus must be at least {SOFTEST:g}"),
         ((ratio < 0) | (ratio > 0.48 * slack), "poisson_ratio must be from 0 to 0.48"),
@@ -125,6 +126,7 @@ def _check_material(modulus: Tensor, ratio: Tensor, stress: Tensor, friction: Te
             raise ValueError(f"material: {message}.")
     if (stiffness := (modulus / (1 - 2 * ratio)).max().item()) > r.stiffest * slack:
         raise ValueError(
-            f"material: youngs_modulus / (1 − 2 · poisson_ratio) is {stiffness:.0f}, too stiff for this task's time step, "
-            f"which allows {r.stiffest:.0f}. Give the task substeps={Resolution.stable(r.cells, stiffness).substeps}."
+            f"material: youngs_modulus / (1 − 2 · poisson_ratio) is {stiffness:.0f}, too stiff for this task's time "
+            f"step, which allows {r.stiffest:.0f}. "
+            f"Give the task substeps={Resolution.stable(r.cells, stiffness).substeps}."
         )

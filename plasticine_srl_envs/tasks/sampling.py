@@ -46,7 +46,7 @@ class Even:
 
 
 #: Each of 10 bits, moved to every third place.
-_SPACED_BITS = sum((np.arange(1024) >> bit & 1) << 3 * bit for bit in range(10))
+_SPACED_BITS = np.sum([(np.arange(1024) >> bit & 1) << 3 * bit for bit in range(10)], 0)
 
 
 def spread(points: np.ndarray, count: int, masses: np.ndarray | None = None) -> np.ndarray:

@@ -58,8 +58,12 @@ class Span:
     threads: Callable[[int], int]
 
 
+def _own_blocks(w: "Workspace") -> tuple[Value, Value]:
+    return w.blocks * w.part // w.parts, w.blocks * (w.part + 1) // w.parts
+
+
 ONCE = Span(lambda w: (0, 1), lambda n: 1)
-ITEMS = Span(lambda w: (w.blocks * w.part // w.parts, w.blocks * (w.part + 1) // w.parts), lambda n: n)
+ITEMS = Span(_own_blocks, lambda n: n)
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ class Plan:
         return self._add("Metrics", f"{verb}-{entry.name}-{seed}", function, cost, self._data, *needs, of=entry)
 
     def _policy(self, agent: str, entry: Entry, seed: int, share: int = 100) -> Job:
-        sizes, n, name = self.sizes, self.recipe.env.n_particles, entry.name
+        sizes, n, name = self.sizes, self.task.n_particles, entry.name
         (observation, needs), seen = self._observation(entry, 0), max(1, round(n * share / 100))
         if share < 100:
             observation, name = dataclasses.replace(observation, n_points=seen), f"{name}-{share}-percent"
