@@ -56,19 +56,30 @@ def contact(u, nodes, shape, before, after, friction, softness):
     return torch.where(applies, carried + (1 - k) * relative + k * tangent, u)
 
 
+def stencil(x):
+    """Each particle's 27 nodes, their weights, and where they lie from it."""
+    offsets = torch.tensor(list(itertools.product(range(3), repeat=3)))
+    base = (x * GRID - 0.5).long()
+    f = x * GRID - base
+    spline = torch.stack([0.5 * (1.5 - f) ** 2, 0.75 - (f - 1) ** 2, 0.5 * (f - 0.5) ** 2], 1)
+    w = (spline[:, offsets[:, 0], 0] * spline[:, offsets[:, 1], 1] * spline[:, offsets[:, 2], 2])[..., None]
+    return base[:, None] + offsets, w, (offsets - f[:, None]) / GRID
+
+
+def grid_mass(x):
+    """Counted in particles."""
+    nodes, w, _ = stencil(x)
+    return x.new_zeros((GRID,) * 3).index_put(tuple(nodes.flatten(0, 1).T), w.flatten(), accumulate=True)
+
+
 def step(x, v, C, F, tools, *, E, nu, yield_stress, gravity, floor_friction, softness):
     """19 substeps. Each tool is a dict of shape, position, rotation, friction, and a step's translation and turn."""
     mu, lam = E / (2 * (1 + nu)), E * nu / ((1 + nu) * (1 - 2 * nu))
-    offsets = torch.tensor(list(itertools.product(range(3), repeat=3)))
     poses = [(tool["position"], tool["rotation"]) for tool in tools]
     for _ in range(19):
         F, stress = material(F, C, mu, lam, yield_stress)
-        base = (x * GRID - 0.5).long()
-        f = x * GRID - base
-        spline = torch.stack([0.5 * (1.5 - f) ** 2, 0.75 - (f - 1) ** 2, 0.5 * (f - 0.5) ** 2], 1)
-        w = (spline[:, offsets[:, 0], 0] * spline[:, offsets[:, 1], 1] * spline[:, offsets[:, 2], 2])[..., None]
-        d = (offsets - f[:, None]) / GRID
-        cells, index = (base[:, None] + offsets).flatten(0, 1).unique(dim=0, return_inverse=True)
+        nodes, w, d = stencil(x)
+        cells, index = nodes.flatten(0, 1).unique(dim=0, return_inverse=True)
         momentum = w * (v[:, None] + d @ (C - 4 * DT * GRID**2 * stress).mT)
         mass = x.new_zeros(len(cells), 1).index_add(0, index, w.flatten(0, 1))
         u = x.new_zeros(len(cells), 3).index_add(0, index, momentum.flatten(0, 1)) / mass + DT * x.new_tensor(gravity)

@@ -33,6 +33,45 @@ def make_vec(task="Rope", num_envs=2, **settings):
     return gym.make_vec(f"Plasticine{task}-v0", num_envs, **{"n_particles": SMALL, "device": "cpu"} | settings)
 
 
+def lump(**changes):
+    """A short task as a dict. It has Rope's tools, so no other kernels are compiled for it."""
+    ball = {"shape": "sphere", "radius": 0.03, "action_scale": [0.01, 0.01, 0.01]}
+    return {
+        "n_particles": 64,
+        "reference_particles": 1000,
+        "episode_steps": 8,
+        "bodies": {"lump": cube(0.5, 0.7)},
+        "tools": {
+            "left": ball | {"position": [0.41, 0.03, 0.7]},
+            "right": ball | {"position": [0.59, 0.03, 0.7]},
+            "pillar": {"shape": "cylinder", "radius": 0.1, "half_height": 0.2, "position": [0.2, 0, 0.2]},
+        },
+        "target": {"bodies": {"lump": cube(0.55, 0.7)}},
+        "camera": {"width": 32, "height": 32},
+    } | changes
+
+
+def varying(**changes):
+    """`lump`, with a start, a goal and a material that are drawn for each episode."""
+    drawn = {"bodies": {"lump": cube("0.49..0.51", "0.68..0.72")}, "material": {"yield_stress": "30..70"}}
+    return lump(**drawn | {"target": {"bodies": {"lump": cube("0.53..0.57", 0.7)}}} | changes)
+
+
+def cube(x, z, **more):
+    return {"shape": "box", "size": [0.08, 0.08, 0.08], "center": [x, 0.043, z]} | more
+
+
+#: An action of `lump` that pinches it between the balls.
+SQUEEZE = np.float32([0.8, 0.1, 0.2, -0.6, 0, -0.1])
+
+
+def own(task, num_envs=None, **settings):
+    """An env, or a vector env, of a dict or a `Task`."""
+    if num_envs:
+        return gym.make_vec("Plasticine-v0", num_envs, task=task, **settings)
+    return gym.make("Plasticine-v0", task=task, **settings)
+
+
 def small_frames(folder):
     """The built-in Rope as a user's file, with small frames."""
     text = (ROOT / "assets" / "tasks" / "rope.yaml").read_text()

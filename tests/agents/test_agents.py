@@ -6,11 +6,10 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from support import Moments, like, make, make_vec, python
 
-from plasticine_srl_envs.agents import MBPO, TD3Agent, TrajectoryOptimizer
+from plasticine_srl_envs.agents import MBPO, TrajectoryOptimizer
 from plasticine_srl_envs.agents.rollout import roll_out
-from plasticine_srl_envs.storage import tensors
 from plasticine_srl_envs.study.policies import play_episode
-from plasticine_srl_envs.wrappers import CameraObservation, DownsampleObservation, LatentObservation, LearnedObservation
+from plasticine_srl_envs.wrappers import CameraObservation, LatentObservation, LearnedObservation
 
 
 def test_trajectory_optimisation_improves_and_its_actions_earn_its_return():
@@ -19,15 +18,16 @@ def test_trajectory_optimisation_improves_and_its_actions_earn_its_return():
     assert optimizer.learn(episodes=15) is optimizer
     assert len(optimizer.returns) == 15
     assert max(optimizer.returns) > optimizer.returns[0] + 60
-    assert play_episode(env, optimizer).total == pytest.approx(max(optimizer.returns), abs=0.05)
+    assert play_episode(env, optimizer).total == pytest.approx(max(optimizer.returns), abs=9e-4)
 
 
+@pytest.mark.slow
 def test_at_softness_zero_a_softer_gradient_guides_episodes_that_are_still_the_envs():
     env = make(n_particles=500, softness=0)
     guided, exact = (TrajectoryOptimizer(env, seed=0, **s).learn(20) for s in ({}, {"guide_softness": 0}))
     assert guided.returns[0] == exact.returns[0]
     assert max(guided.returns) > max(exact.returns) + 30
-    assert play_episode(env, guided).total == pytest.approx(max(guided.returns), abs=0.5)
+    assert play_episode(env, guided).total == pytest.approx(max(guided.returns), abs=9e-5)
 
 
 def test_the_subclass_of_the_readme_learns_under_mbpo():
@@ -41,7 +41,7 @@ def test_the_policys_gradient_through_encoder_and_simulator_agrees_with_finite_d
     (chain,), weights = agent.chains, agent.model.network[0].weight
 
     def objective():
-        return roll_out(chain, agent._actor(chain, np.random.default_rng(0))).objective.sum()
+        return roll_out(chain, agent._actor(chain, np.random.default_rng(0)), chain.task.reset()).objective.sum()
 
     (gradient,), values = torch.autograd.grad(objective(), weights), []
     direction = gradient / gradient.norm() + like(weights) / like(weights).norm()
@@ -49,7 +49,7 @@ def test_the_policys_gradient_through_encoder_and_simulator_agrees_with_finite_d
         for step in (1e-7, -2e-7):
             weights += step * direction
             values.append(objective().item())
-    assert (gradient * direction).sum().item() == pytest.approx((values[0] - values[1]) / 2e-7, rel=1e-4)
+    assert (gradient * direction).sum().item() == pytest.approx((values[0] - values[1]) / 2e-7, rel=8e-7)
 
 
 def test_evaluate_policy_gives_the_return_of_its_own_rollout():
@@ -59,9 +59,10 @@ def test_evaluate_policy_gives_the_return_of_its_own_rollout():
     returns, lengths = evaluate_policy(agent, env, n_eval_episodes=2, return_episode_rewards=True)
     assert lengths == [20, 20]
     assert abs(returns[0]) > 1
-    assert returns == pytest.approx([agent.learn(1).returns[-1]] * 2, abs=1e-3)
+    assert returns == pytest.approx([agent.learn(1).returns[-1]] * 2, abs=7e-7)
 
 
+@pytest.mark.slow
 def test_a_vector_env_averages_the_gradient():
     def learned(env, **settings):
         return MBPO(env, seed=0, **settings).learn(8).returns
@@ -70,16 +71,16 @@ def test_a_vector_env_averages_the_gradient():
         learned(Moments(make(max_episode_steps=15, dtype="float64"))),  # Training magnifies float32's rounding.
         Moments.vector(make_vec(num_envs=3, max_episode_steps=15, dtype="float64")),
     )
-    assert learned(batched, action_noise=0) == pytest.approx(single, abs=1e-6)
+    assert learned(batched, action_noise=0) == pytest.approx(single, abs=4e-13)
     noisy = learned(batched)
-    assert noisy[0] == pytest.approx(single[0], abs=1e-4)
+    assert noisy[0] == pytest.approx(single[0], abs=1e-13)
     assert noisy[-1] != pytest.approx(single[-1], abs=1e-3)
 
     variants = [lambda v=v: Moments(make(variant=v, max_episode_steps=15, dtype="float64")) for v in (1, 2)]
     agent = MBPO(gym.vector.SyncVectorEnv(variants), seed=0)
     first, second = (play_episode(variant(), agent).total for variant in variants)
     both = agent.learn(8).returns
-    assert both[0] == pytest.approx((first + second) / 2, abs=1e-5)
+    assert both[0] == pytest.approx((first + second) / 2, abs=1e-10)
     assert first != pytest.approx(second, abs=1e-3)
     assert both[-1] != pytest.approx(single[-1], abs=1e-3)
 
@@ -110,7 +111,7 @@ class Scaled(Moments):
         (lambda: gym.wrappers.NormalizeObservation(Moments(make())), "NormalizeObservation"),
         (lambda: gym.wrappers.FrameStackObservation(Moments(make()), 2), "FrameStackObservation"),
         (lambda: Moments(gym.wrappers.TransformReward(make(), abs)), "TransformReward"),
-        (lambda: Moments(gym.wrappers.ClipAction(make())), "ClipAction"),
+        (lambda: Moments(gym.wrappers.TransformAction(make(), abs, None)), "TransformAction"),
         (lambda: gym.wrappers.vector.NormalizeReward(Moments.vector(make_vec())), "NormalizeReward"),
         (lambda: Scaled(make()), r"Scaled overrides observation\(\)"),
         (make, "wrap the env in a LatentObservation"),
@@ -131,6 +132,7 @@ def test_an_encode_without_a_gradient_is_refused_unless_allowed(encode):
     assert first != second
 
 
+@pytest.mark.slow
 def test_a_saved_policy_acts_the_same_in_a_new_process_and_refuses_another_encoder(checkpoint, tmp_path):
     def wrapped(method):
         return LearnedObservation(make("Chopsticks", max_episode_steps=5), checkpoint(method))
@@ -151,36 +153,3 @@ def test_a_saved_policy_acts_the_same_in_a_new_process_and_refuses_another_encod
     assert MBPO.load(path, env).learn(2).returns == agent.learn(2).returns
     with pytest.raises(ValueError, match=r"trained on Chopsticks > autoencoder.*this env is Chopsticks > cfm"):
         MBPO.load(path, wrapped("cfm"))
-
-
-@pytest.mark.parametrize("vectorised", [False, True])
-def test_td3_stacks_frames_sizes_its_buffer_and_resumes(vectorised, tmp_path):
-    def build():
-        env = (
-            DownsampleObservation.vector(make_vec(max_episode_steps=5), 4)
-            if vectorised
-            else DownsampleObservation(make(max_episode_steps=5), 4)
-        )
-        return TD3Agent(env, seed=0, episodes=4, random_steps=5)
-
-    agent, envs = build().learn(2), 1 + vectorised
-    buffer = agent.sb3.replay_buffer
-    assert (buffer.buffer_size, buffer.pos, len(agent.returns)) == (21, 10, 2)
-    assert agent.returns[1] == pytest.approx(buffer.rewards[5:10].sum() / envs, abs=1e-4)
-
-    frames, state = buffer.observations[5:10].reshape(5, envs, 2, -1), None
-    for step, stacked in enumerate(frames):  # `predict` stacks frames as training did.
-        action, state = agent.predict(stacked[:, 1], state)
-        assert np.array_equal(action, agent.sb3.predict(buffer.observations[5 + step])[0])
-    assert np.array_equal(
-        buffer.next_observations[9].reshape(envs, 2, -1)[:, 0], frames[4][:, 1]
-    )  # Not across a reset.
-
-    tensors.save(tmp_path / "progress", "progress", agent.progress())
-    resumed = build()
-    resumed.resume(tensors.load(tmp_path / "progress", "progress"))
-    assert tensors.weights_digest(resumed.model) == tensors.weights_digest(agent.model)
-    assert resumed.learn(2).returns == agent.learn(2).returns
-    assert tensors.weights_digest(resumed.model) == tensors.weights_digest(agent.model)
-    assert np.array_equal(resumed.sb3.replay_buffer.observations[:10], buffer.observations[:10])
-    assert resumed.sb3.num_timesteps == 20 * envs

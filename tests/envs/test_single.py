@@ -18,7 +18,8 @@ def test_gymnasiums_checker_passes(name):
 def test_an_episode_is_fifty_steps_and_reset_restores_everything():
     env = make()
     first = env.reset(seed=1)
-    assert set(first[1]) == {"loss", "density_loss", "sdf_loss", "contact_loss", "iou", "incremental_iou"}
+    losses = {"loss", "density_loss", "sdf_loss", "contact_loss"}
+    assert set(first[1]) == losses | {"iou", "incremental_iou", "progress", "is_success"}
     episodes = []
     for _ in range(2):
         episodes.append([env.step(np.array([0.3, 0.2, -1, -0.3, 0, -1], np.float32)) for _ in range(50)])
@@ -106,8 +107,8 @@ def test_copies_go_on_from_where_the_env_was():
     assert all(data_equivalence(other.step(np.ones(6)), expected, exact=True) for other in copies)
 
 
-def test_the_renderer_is_built_on_first_use(monkeypatch):
-    monkeypatch.setattr("plasticine_srl_envs.rendering.frames.Renderer", None)
+def test_nothing_is_drawn_until_it_is_asked_for(monkeypatch):
+    monkeypatch.setattr("plasticine_srl_envs.rendering.frames.draw", None)
     env = make(render_mode="rgb_array")
     env.reset()
     env.step(np.zeros(6))

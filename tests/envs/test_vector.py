@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode
-from support import Moments, make, make_vec
+from support import Moments, lump, make, make_vec, own, varying
 
 from plasticine_srl_envs.envs.vector import PlasticineVectorEnv
-from plasticine_srl_envs.wrappers import SB3VecEnv
+from plasticine_srl_envs.wrappers import KeypointObservation, SB3VecEnv
 
 
 def same(a, b):
@@ -17,14 +17,16 @@ def same(a, b):
     return data_equivalence(a, b, exact=True)
 
 
-@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize(
+    ("task", "wrapper"), [(lump, None), (lump, Moments), (varying, None), (varying, KeypointObservation)]
+)
 @pytest.mark.parametrize("mode", list(AutoresetMode))
-def test_it_behaves_exactly_as_sync_vector_env(mode, wrapped):
-    native = make_vec(num_envs=3, max_episode_steps=4, autoreset_mode=mode)
+def test_it_behaves_exactly_as_sync_vector_env(mode, task, wrapper):
+    native = own(task(episode_steps=4), 3, autoreset_mode=mode)
     assert isinstance(native, PlasticineVectorEnv)
-    wrap = Moments if wrapped else lambda env: env
-    sync = gym.vector.SyncVectorEnv([lambda: wrap(make(max_episode_steps=4))] * 3, autoreset_mode=mode)
-    native = Moments.vector(native) if wrapped else native
+    wrap = wrapper or (lambda env: env)
+    sync = gym.vector.SyncVectorEnv([lambda: wrap(own(task(episode_steps=4)))] * 3, autoreset_mode=mode)
+    native = wrapper.vector(native) if wrapper else native
     assert (native.observation_space, native.action_space) == (sync.observation_space, sync.action_space)
     assert same(native.reset(seed=0), sync.reset(seed=0))
     for step, actions in enumerate(np.random.default_rng(0).uniform(-1, 1, (12, 3, 6)).astype(np.float32)):
@@ -42,6 +44,8 @@ def test_bad_actions_and_sizes_are_refused():
         envs.step(np.zeros(6))
     with pytest.raises(ValueError, match="reset_mask"):
         envs.reset(options={"reset_mask": [0, 1]})
+    with pytest.raises(ValueError, match="seed has 3 entries, for 2 envs"):
+        envs.reset(seed=[1, 2, 3])
     with pytest.raises(ValueError, match="num_envs"):
         make_vec(num_envs=10**6)
 
@@ -49,7 +53,7 @@ def test_bad_actions_and_sizes_are_refused():
 def test_only_the_env_that_diverged_is_truncated():
     envs = make_vec()
     envs.reset()
-    envs._episodes.state.strain[1] = -1
+    envs.state.strain[1] = -1
     with pytest.warns(RuntimeWarning, match="diverged"):
         observations, _, _, truncated, infos = envs.step(np.zeros((2, 6)))
     assert truncated.tolist() == infos["diverged"].tolist() == [False, True]
@@ -67,6 +71,6 @@ def test_the_sb3_adapter_behaves_as_dummy_vec_env():
         (*arrays, infos), (*expected, expected_infos) = adapted.step(actions), dummy.step(actions)
         assert all(map(np.array_equal, arrays, expected))
         for info, wanted in zip(infos, expected_infos, strict=True):
-            assert info.keys() == wanted.keys()
+            assert info.keys() == wanted.keys() | ({"episode"} if step % 3 == 0 else set())
             assert all(np.array_equal(info[key], wanted[key]) for key in wanted)
             assert info["TimeLimit.truncated"] == ("terminal_observation" in info) == (step % 3 == 0)

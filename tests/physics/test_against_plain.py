@@ -6,8 +6,8 @@ from scipy.spatial.transform import Rotation
 from support import like
 
 from plasticine_srl_envs.physics import material, on_tensors, tools
+from plasticine_srl_envs.physics.resolution import Resolution
 from plasticine_srl_envs.physics.simulator import Simulator, State
-from plasticine_srl_envs.tasks import scene
 
 
 @pytest.mark.parametrize(("floor_friction", "softness"), [(0.3, 666), (100, 0)])
@@ -41,11 +41,11 @@ def test_a_step_agrees_with_the_textbook(floor_friction, softness):
     pose = x.new_tensor([*ball, 1, 0, 0, 0, *block, *np.roll(turn.as_quat(), 1)])
     after = simulator.step(State(x, v, C, plain_mpm.strain(F), pose).map(lambda field: field[None]), action[None])
     for own, wanted in zip(after, [*expected, plain_mpm.strain(F_after)], strict=False):
-        assert (own[0] - wanted).norm() < 1e-7 * wanted.norm()
+        assert (own[0] - wanted).norm() < 2e-8 * wanted.norm()
 
 
-@pytest.mark.parametrize("youngs_modulus", [scene.SOFTEST, scene.STIFFEST])
-@pytest.mark.parametrize("yield_strain", [0.001, scene.YIELD_STRAIN_LIMIT])
+@pytest.mark.parametrize("youngs_modulus", [material.SOFTEST, Resolution().stiffest])
+@pytest.mark.parametrize("yield_strain", [0.001, material.YIELD_STRAIN_LIMIT])
 def test_the_material_agrees_with_an_svd_for_all_that_a_task_file_may_name(youngs_modulus, yield_strain):
     rng, mu, lam = np.random.default_rng(0), youngs_modulus / 2, youngs_modulus / 3
     shear = rng.normal(size=(2000, 3))
@@ -57,8 +57,8 @@ def test_the_material_agrees_with_an_svd_for_all_that_a_task_file_may_name(young
     F_after, stress = plain_mpm.material(F, C, mu, lam, 2 * mu * yield_strain)
 
     def equation(strain, C):
-        return material.deform(strain, C.reshape(3, 3), mu, lam, yield_strain)
+        return material.deform(strain, plain_mpm.DT * C.reshape(3, 3), mu, lam, yield_strain)
 
     own = on_tensors.apply(equation, plain_mpm.strain(F), C.flatten(1))
-    assert (own[:, :6] - plain_mpm.strain(F_after)).abs().max() < 2e-6
-    assert (own[:, 6:] - stress.flatten(1)).abs().max() < 2e-6 * youngs_modulus
+    assert (own[:, :6] - plain_mpm.strain(F_after)).abs().max() < 1e-6
+    assert (own[:, 6:] - stress.flatten(1)).abs().max() < 1e-6 * youngs_modulus

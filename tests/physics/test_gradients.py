@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import advance, like, push, slope
+from support import SQUEEZE, advance, cube, like, lump, push, slope
 
 from plasticine_srl_envs.physics import tools
 from plasticine_srl_envs.physics.simulator import Simulator, State
@@ -19,13 +19,14 @@ def total_loss(task, state, actions):
     return loss
 
 
-def check(function, x, step=1e-7):
+def check(function, x, step=1e-6, tolerance=2e-6):
+    """Each step is the one at which the differences' rounding and their own error are together least."""
     x = x.detach().clone().requires_grad_()
     (gradient,) = torch.autograd.grad(function(x), x)
     assert gradient.norm() > 0
     for direction in (gradient / gradient.norm(), like(x) / like(x).norm()):
         error = abs(slope(function, x, direction, step) - (gradient * direction).sum())
-        assert error < 1e-3 * gradient.norm()
+        assert error < tolerance * gradient.norm()
 
 
 def exact(name, **settings):
@@ -39,7 +40,7 @@ def test_in_contact_to_actions_and_every_field(name, form):
     state, actions = advance(task, push(task, 12)), push(task, 3, seed=1)
     assert task.loss(state, "hard").contact < 1e-4
     check(lambda a: total_loss(task, state, a), actions)
-    for field, step in zip(FIELDS, [1e-8, 1e-5, 1e-3, 1e-7, 1e-8], strict=True):
+    for field, step in zip(FIELDS, [1e-7, 1e-5, 1e-2, 1e-6, 1e-7], strict=True):
         check(lambda x, f=field: total_loss(task, state.replace(**{f: x}), actions), getattr(state, field), step)
 
 
@@ -50,10 +51,11 @@ def test_at_rest_with_zero_action(name):
     tools_state = task.reset().tools.clone()
     tools_state[:, 7:8] += 0.002 * (name == "Chopsticks")  # Off the gap's lower limit, where it has a kink.
     state, actions = task.reset(tools=tools_state), torch.zeros(3, 1, task.action_size, dtype=torch.float64)
-    check(lambda a: total_loss(task, state, a), actions)
-    check(lambda v: total_loss(task, state.replace(velocities=v), actions), state.velocities, 1e-6)
-    check(lambda strain: total_loss(task, state.replace(strain=strain), actions), state.strain, 1e-8)
-    check(lambda x: total_loss(task, task.reset(points=x), actions), state.points + 1e-4, 1e-8)
+    # At rest, contact and friction sit on their kinks, and differences are less exact. The chopsticks start in contact.
+    check(lambda a: total_loss(task, state, a), actions, *((1e-7, 1e-3) if name == "Chopsticks" else ()))
+    check(lambda v: total_loss(task, state.replace(velocities=v), actions), state.velocities, 1e-5, 2e-5)
+    check(lambda strain: total_loss(task, state.replace(strain=strain), actions), state.strain, 1e-8, 2e-5)
+    check(lambda x: total_loss(task, task.reset(points=x), actions), state.points + 1e-4, 1e-8, 1e-6)
 
 
 def test_every_other_tool():
@@ -83,7 +85,8 @@ def test_every_other_tool():
         check(
             lambda p, s=own: moved(state.replace(tools=pose.slice_scatter(p, 1, s.start, s.stop)), actions),
             pose[:, own],
-            1e-9,
+            1e-8,
+            1e-5,
         )
 
 
@@ -98,7 +101,7 @@ def test_dot_product_on_random_states(seed):
 
     def weighted(t):
         *fields, action = (x + t * direction for x, direction in zip(inputs, u, strict=True))
-        after = task.step(State(*fields), action)
+        after = task.step(state.replace(**dict(zip(FIELDS, fields, strict=True))), action)
         return sum((field * like(field, seed + 20)).sum() / size for field, size in zip(after, sizes, strict=True))
 
     check(weighted, torch.zeros((), dtype=torch.float64))
@@ -115,3 +118,32 @@ def test_backward_twice_and_with_non_contiguous_gradients():
     assert first.norm() > 0
     assert torch.equal(first, second)
     assert actions.grad is None
+
+
+def squeezed(task, material):
+    """A number that depends on how the material has yielded and slid."""
+    state = task.reset(material=material)
+    actions = torch.from_numpy(SQUEEZE).expand(7, state.batch, -1)
+    return (advance(task, actions, state).points * like(state.points)).sum()
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("youngs_modulus", [4000, 2500]),
+        ("poisson_ratio", [0.2, 0.3]),
+        ("yield_stress", [50, 20]),
+        ("floor_friction", [0.3, 0.1]),
+        ("tool_friction", [0.2, 0.1]),
+    ],
+)
+def test_to_each_envs_material(name, values):
+    task, values = exact(lump()), torch.tensor(values, dtype=torch.float64)
+    check(lambda factor: squeezed(task, {name: factor * values}), torch.ones_like(values), 1e-5, 5e-6)
+
+
+def test_to_the_material_of_one_body_and_the_friction_of_one_tool():
+    task = exact(lump(bodies={"near": cube(0.5, 0.745), "far": cube(0.5, 0.66)}))
+    one = torch.ones((), dtype=torch.float64)
+    check(lambda factor: squeezed(task, {"yield_stress": {"far": 20 * factor}}), one, 1e-5)
+    check(lambda factor: squeezed(task, {"tool_friction": {"right": 0.1 * factor}}), one, 1e-5)

@@ -31,9 +31,7 @@ def test_mass_and_momentum_are_conserved_away_from_walls_and_tools(seed):
     after = advance(task, torch.zeros(3, 1, 6), state)
     gravity = state.points.new_tensor([0, -30 * 3 * 19e-4, 0])
     assert torch.allclose(after.velocities.mean(1), state.velocities.mean(1) + gravity, rtol=0, atol=1e-9)
-    # The kernel sums mass times a table's entries, so a table of ones gives the grid's whole mass.
-    ones = task.simulator.target(torch.ones(64, 64, 64), torch.ones(64, 64, 64))
-    assert task.simulator.measure(after, ones).sums[0, 1].item() == pytest.approx(700, abs=1e-9)
+    assert task.simulator.deposit(after.points[0].numpy())[1].sum() == pytest.approx(700, abs=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -41,8 +39,8 @@ def test_particle_order_does_not_matter(seed):
     task, order = small(dtype="float64"), np.random.default_rng(seed).permutation(700)
     actions = push(task, 15, seed=seed)
     plain, shuffled = advance(task, actions), advance(task, actions, task.reset(points=task.start_points[order]))
-    assert (plain.points[:, order] - shuffled.points).abs().max() < 1e-11
-    assert task.loss(plain).total.item() == pytest.approx(task.loss(shuffled).total.item(), abs=1e-9)
+    assert (plain.points[:, order] - shuffled.points).abs().max() < 2e-15
+    assert task.loss(plain).total.item() == pytest.approx(task.loss(shuffled).total.item(), abs=1e-13)
 
 
 def test_results_repeat_bit_for_bit_whatever_the_batch_and_the_threads():

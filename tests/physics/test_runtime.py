@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import python
+from support import make, python
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
 
@@ -37,6 +37,7 @@ def test_importing_and_constructing_are_silent_and_start_nothing():
     assert (result.stdout, result.stderr) == ("", "")
 
 
+@pytest.mark.slow
 def test_kernels_are_cached_on_disk_and_a_cache_that_cannot_be_written_is_no_error(tmp_path):
     code = """
         import os, sys
@@ -52,6 +53,7 @@ def test_kernels_are_cached_on_disk_and_a_cache_that_cannot_be_written_is_no_err
     assert sorted(tmp_path.glob("*.tic")) == cached
 
 
+@pytest.mark.slow
 def test_the_users_own_taichi_is_respected_and_survived():
     python("""
         import gymnasium as gym, numpy as np, plasticine_srl_envs, taichi as ti
@@ -79,6 +81,7 @@ def test_the_users_own_taichi_is_respected_and_survived():
 
 
 @linux
+@pytest.mark.slow
 def test_workers_work_or_say_why_not(checkpoint):
     python(f"""
 import gymnasium as gym, numpy as np, pytest, torch
@@ -117,6 +120,7 @@ if __name__ == "__main__":
 
 
 @linux
+@pytest.mark.slow
 def test_many_envs_take_flat_memory_and_compile_nothing_more():
     python("""
         import gc, gymnasium as gym, plasticine_srl_envs
@@ -136,3 +140,31 @@ def test_many_envs_take_flat_memory_and_compile_nothing_more():
         runtime.Kernel._compile = None
         assert cycle(600, 7) - before < 60e6
     """)
+
+
+def test_ctrl_c_while_taichi_starts_or_kernels_compile_leaves_the_env_working():
+    code = """
+        import sys, gymnasium as gym, numpy as np, plasticine_srl_envs
+
+        def interrupted(call, moment):
+            def watch(frame, event, _):
+                if (event, frame.f_code.co_name) == moment:
+                    raise KeyboardInterrupt
+
+            sys.setprofile(watch)
+            try:
+                call()
+            except KeyboardInterrupt:
+                return True
+
+        env, action = gym.make("PlasticineRope-v0", n_particles=50), np.ones(6)
+        for moment in [("call", "create_program"), ("return", "create_program"), ("call", "build_For")]:
+            assert interrupted(env.reset, moment), moment
+        env.reset()
+        assert interrupted(lambda: env.step(action), ("call", "build_For"))
+        env.reset()
+        print(env.step(action)[1])
+    """
+    env = make(n_particles=50)
+    env.reset()
+    assert float(python(code).stdout) == env.step([1] * 6)[1]

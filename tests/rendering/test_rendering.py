@@ -23,7 +23,7 @@ def test_a_frame_shows_material_tools_target_and_shadow_where_they_are():
     places = {"rope": (0.5, 0.06, 0.73), "ball": (0.22, 0.045, 0.82), "pillar": (0.39, 0.2, 0.5)}
     places |= {"ring": (0.245, 0, 0.5), "floor": (0.85, 0, 0.45), "shadow": (0.52, 0, 0.39)}
     for name, place in places.items():
-        assert depth[pixel(ABOVE, place)] == pytest.approx(2 - place[1], abs=0.008), name
+        assert depth[pixel(ABOVE, place)] == pytest.approx(2 - place[1], abs=0.001), name
     seen = {name: color[pixel(ABOVE, place)].astype(int) for name, place in places.items()}
     assert [seen[name].argmax() for name in ("rope", "ring", "ball")] == [0, 1, 2]
     assert all(np.ptp(seen[name]) > 15 for name in ("rope", "ring", "ball"))

@@ -43,8 +43,9 @@ def trained(dataset, kind, updates, network=None, **settings):
 
 @pytest.mark.parametrize(
     ("kind", "share"),
-    [(methods.AutoEncoder, 0.5), pytest.param(methods.E2C, 0.5, marks=pytest.mark.slow), (methods.Forward, 0.04)],
+    [(methods.AutoEncoder, 0.5), (methods.E2C, 0.5), (methods.Forward, 0.04)],
 )
+@pytest.mark.slow
 def test_the_validation_loss_falls(data, kind, share):
     trainer, before = trained(data(), kind, 70, batch_size=8, learning_rate=3e-4)
     assert trainer.validate() < share * before
@@ -104,6 +105,7 @@ def test_inverse_recovers_actions_that_only_the_motion_shows(data):
     assert sum(error().item() for _ in range(5)) / 5 < 0.02
 
 
+@pytest.mark.slow
 def test_cfm_picks_the_true_next_state_far_above_chance(data):
     trainer, before = trained(data(), methods.CFM, 50, batch_size=16)
     assert trainer.validate() < 0.5 * before
@@ -116,7 +118,8 @@ class RolloutOnly(methods.DiffSRL):
         return 0.0
 
 
-@pytest.mark.parametrize("kind", [pytest.param(methods.DiffSRL, marks=pytest.mark.slow), RolloutOnly])
+@pytest.mark.parametrize("kind", [methods.DiffSRL, RolloutOnly])
+@pytest.mark.slow
 def test_diffsrl_learns_and_so_does_the_simulators_gradient_alone(data, checkpoint, kind, tmp_path):
     # Without the decoder, whose regression would leave these few updates nothing to learn.
     Encoder.load(checkpoint("autoencoder", "Rope")).save(init := tmp_path / "encoder.safetensors")

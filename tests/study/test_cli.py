@@ -45,6 +45,7 @@ def fails(run, capsys):
     return fails
 
 
+@pytest.mark.slow
 def test_the_demo_runs_on_a_task_file_and_its_runs_play_from_their_folders_alone(run, fails, tmp_path):
     source = small_frames(tmp_path)
     printed = dict(
@@ -154,6 +155,7 @@ def test_mistakes_print_one_line_and_write_nothing(fails, data, checkpoint, tmp_
         ("optimize --episodes 12", "progress.safetensors", "SIGINT", "policy.safetensors"),
     ],
 )
+@pytest.mark.slow
 def test_a_stopped_job_resumes_to_the_result_of_an_unbroken_one(run, fails, tmp_path, line, sign, stop, results):
     line, source, broken = f"{line} --n-particles 64", small_frames(tmp_path), tmp_path / "broken"
     code = "from plasticine_srl_envs import cli; cli.runs.Progress.shortest_interval = 0; cli.main()"

@@ -98,6 +98,7 @@ def test_the_report_stands_alone_and_keeps_the_users_text_as_text(unbroken):
 
 
 @needs_signals
+@pytest.mark.slow
 def test_a_killed_study_resumes_to_the_same_tables(line, unbroken, tmp_path):
     command = [sys.executable, "-c", "from plasticine_srl_envs.cli import main; main()", *line, tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as study:
@@ -110,6 +111,7 @@ def test_a_killed_study_resumes_to_the_same_tables(line, unbroken, tmp_path):
 
 
 @needs_signals
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_same_tables(line, unbroken, tmp_path):
     import distributed
 
@@ -127,6 +129,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_tables(line, unbroken, tmp
     assert tables(tmp_path) == tables(unbroken)
 
 
+@pytest.mark.slow
 def test_a_users_encoder_joins_and_a_broken_one_costs_only_itself(line, unbroken, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     out, source = shutil.copytree(unbroken, tmp_path / "moved"), tmp_path / "mine_for_the_study.py"

@@ -3,12 +3,13 @@ import re
 import numpy as np
 import pytest
 import torch
+import yaml
 from support import ROOT, advance, make
 
+from plasticine_srl_envs.physics.resolution import Resolution
 from plasticine_srl_envs.physics.terms import absolute
 from plasticine_srl_envs.physics.tools import Size, Tool
-from plasticine_srl_envs.pointcloud.arrays import read_array
-from plasticine_srl_envs.tasks import files, scene
+from plasticine_srl_envs.tasks import files
 from plasticine_srl_envs.tasks.task import Task
 
 CLEAN = """\
@@ -27,6 +28,10 @@ target:
   bodies:
     flat: {shape: box, size: [0.14, 0.05, 0.14], center: [0.5, 0.025, 0.5]}
 """
+
+
+def content(task):
+    return task.identity, [scene.model_dump() for scene in task.scenes]
 
 
 @pytest.fixture
@@ -56,7 +61,7 @@ def write(tmp_path):
 def test_a_file_as_people_type_it_gives_the_same_scene(write, typed):
     clean = files.load(write(CLEAN))
     other = files.load(write(typed))
-    assert (other.scenes, other.identity) == (clean.scenes, clean.identity)
+    assert content(other) == content(clean)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +74,9 @@ def test_a_file_as_people_type_it_gives_the_same_scene(write, typed):
         ("radius: 0.04", "radius: 0.04\n    Radius: 0.05", "line 9: the key 'radius' is repeated; keep one"),
         ("center: [0.5, 0.05", "center: [0.98, 0.05", "bodies.lump: .* outside the unit cube; move or scale"),
         ("[1.0, 0.0", "[0, 0.0", r"tools.finger.quaternion: .*zero quaternion.* \[1, 0, 0, 0\]"),
-        ("5000.0", "5e4", r"material: youngs_modulus 50000 is too stiff for the time step; .* at most \d+"),
+        ("5000.0", "5e7", r"youngs_modulus 5e\+07 is too stiff for the shortest time step; .* at most \d+"),
+        ("material:", "substeps: 5\nmaterial:", "substeps: 5 are too few .*; use 19 or more"),
+        ("radius: 0.04", "<<: 3", "line 7: << merges only 'name: value' entries"),
         ("50.0}", "1e9}", r"material: yield_stress .* at most \d+"),
         ("0.04", "0,04", "tools.finger.radius: .*number.*'0,04'"),
         ("0.04", "yes", "tools.finger.radius: .*number"),
@@ -87,6 +94,26 @@ def test_a_file_as_people_type_it_gives_the_same_scene(write, typed):
 def test_a_mistake_names_the_file_the_key_and_the_fix(write, old, new, message):
     with pytest.raises(ValueError, match=rf"press\.yaml: .*{message}"):
         files.load(write(CLEAN.replace(old, new, 1)))
+
+
+def test_merge_keys_fill_in_what_an_entry_does_not_say(write):
+    first = CLEAN.replace("finger:", "finger: &finger")
+    other = "  thumb: {<<: [{radius: 0.05}, *finger], position: [0.3, 0.15, 0.5]}\ntarget:"
+    finger, thumb = files.load(write(first.replace("target:", other))).scenes[0].tools.values()
+    assert thumb.tool == finger.tool.model_copy(update={"radius": 0.05})
+    assert (finger.position, thumb.position) == ((0.5, 0.15, 0.5), (0.3, 0.15, 0.5))
+
+
+def test_a_dict_gives_the_task_of_the_file_that_says_the_same(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    written, document = files.load(f"~/{write(CLEAN).name}"), yaml.safe_load(CLEAN) | {"name": "press"}
+    document["bodies"]["lump"] |= {"size": np.full(3, 0.1), "center": (0.5, np.float64(0.05), 0.5)}
+    given = files.load(document)
+    assert content(given) == content(written)
+    with pytest.raises(ValueError, match="task: unknown key 'materail'"):
+        files.load(document | {"materail": {}})
+    with pytest.raises(ValueError, match=r"task: .* is not a number, a string, a list or a dict"):
+        files.load(document | {"material": object()})
 
 
 def test_nothing_in_a_file_is_evaluated(write, tmp_path):
@@ -107,26 +134,6 @@ def test_oversized_files_are_refused(write, tmp_path):
         file.truncate(2**30)
     with pytest.raises(ValueError, match="limit for a cloud or target file"):
         Task("Rope", target=tmp_path / "huge.npy")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "0.1 0.2 0.3\n0.4 0.5 0.6",
-        "# z y x\n0.3\t0.2\t0.1\n0.6\t0.5\t0.4 # last",
-        "id,x,y,z,remarks\n1,0.1,0.2,0.3,first point\n2,0.4,0.5,0.6,\n",
-        "\ufeffX,Y,Z\r\n0.1,0.2,0.3\r\n\r\n,,\r\n4e-1, .5, 0.6,\r\n",
-        '# scan\n"z";"x";"y"\n0.3;0.1;0.2\n0.6;0.4;0.5\n',
-    ],
-)
-def test_a_text_cloud_as_people_save_it(write, text):
-    assert read_array(write(text, "cloud.CSV")).tolist() == [[0.1, 0.2, 0.3], [0.4, 0.5, 0.6]]
-
-
-@pytest.mark.parametrize("line", ["0,1;0,2;0,3", "0.1,,0.3", "0.1 0.2", "#REF!,0.2,0.3", "0.1,0.2,0.3,255"])
-def test_an_ambiguous_line_of_a_cloud_is_named(write, line):
-    with pytest.raises(ValueError, match=r"cloud\.csv cannot be read: line 2"):
-        read_array(write(f"0.1,0.2,0.3\n{line}\n", "cloud.csv"))
 
 
 @pytest.mark.parametrize("n", [100, 700])
@@ -167,8 +174,11 @@ def test_a_new_tool_shape_is_one_small_class(write):
 
 
 @pytest.mark.parametrize("poisson_ratio", [0, 0.2, 0.48])
-def test_the_stiffest_material_allowed_is_stable_even_as_lone_particles(write, poisson_ratio):
-    stiffest = f"youngs_modulus: {int(scene.STIFFEST * (1 - 2 * poisson_ratio))}, poisson_ratio: {poisson_ratio},"
+def test_the_stiffest_material_of_a_time_step_is_stable_even_as_lone_particles(write, poisson_ratio):
+    stiffest = (
+        f"youngs_modulus: {int(Resolution().stiffest * (1 - 2 * poisson_ratio))}, poisson_ratio: {poisson_ratio},"
+    )
     text = (ROOT / "assets" / "tasks" / "rope.yaml").read_text().replace("material: {", "material: {" + stiffest + " ")
     task = Task(write(text), n_particles=30, device="cpu")
+    assert task.simulator.resolution == Resolution()
     assert advance(task, torch.tensor([[[0.4, -0.2, -1, -1, 0, -1]]] * 40)).velocities.abs().max() < 20

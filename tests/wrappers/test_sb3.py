@@ -11,7 +11,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
-from support import Moments, make, make_vec
+from support import Moments, make, make_vec, own, varying
 
 from plasticine_srl_envs.wrappers import CameraObservation, LatentObservation, SB3VecEnv
 
@@ -129,20 +129,19 @@ def test_one_simulation_is_read_for_any_env_and_changed_only_for_all():
     env.set_attr("label", "second", 1)
     assert env.get_attr("label", 1) == ["second"]
     assert not env.has_attr("label")
-    env.set_attr("max_episode_steps", 9)
+    env.set_attr("camera", moved := envs.unwrapped.camera.moved(azimuth=9))
     with pytest.raises(ValueError, match="only for all"):
-        env.set_attr("max_episode_steps", 3, 0)
+        env.set_attr("camera", moved.moved(azimuth=3), 0)
     with pytest.raises(ValueError, match="only for all"):
         env.env_method("seed_noise", 3, indices=0)
-    assert envs.unwrapped.max_episode_steps == 9
+    assert envs.unwrapped.camera.azimuth == 9
 
 
 def test_each_env_of_a_batch_gets_its_own_state():
-    class Batched(gym.vector.VectorEnv):
-        num_envs, state = 3, ("a", "b", "c")
-        single_observation_space, single_action_space = Counter.observation_space, Counter.action_space
-
-    assert SB3VecEnv(Batched()).get_attr("state", [2, 0]) == ["c", "a"]
+    env = SB3VecEnv(own(varying(), 3))
+    points = env.reset()["points"]
+    states = env.get_attr("state", [2, 0]) + env.get_attr("state", 1)
+    assert np.array_equal([state.points for state in states], points[[2, 0, 1], None])
 
 
 @pytest.mark.parametrize("outer", [lambda env: env, VecMonitor], ids=["alone", "monitored"])

@@ -40,7 +40,7 @@ def runs_everywhere(wrapper, task, **arguments):
     assert weights == (env.fingerprint(), envs.single.fingerprint())
 
 
-@pytest.mark.parametrize("task", ["Rope", "Chopsticks"])
+@pytest.mark.parametrize("task", [pytest.param("Rope", marks=pytest.mark.slow), "Chopsticks"])
 @pytest.mark.parametrize("name", LEARNED)
 def test_learned_wrappers_run_under_both_agents(name, task, checkpoint):
     runs_everywhere(getattr(wrappers, f"{name}Observation"), task, checkpoint=checkpoint(name.lower(), task))
