@@ -69,6 +69,9 @@ class MBPO(DescendingAgent):
     kind = "mbpo"
     model: Policy
     settings: MBPOSettings
+    #: From the task's actions to the env's, for a model that was loaded without one.
+    _scale: Any
+    _offset: Any
 
     def __init__(self, env: Any, seed: int | None = None, **settings: Any) -> None:
         super().__init__(env, seed)

@@ -120,7 +120,8 @@ class ReactivePolicy(Policy):
             spread = (pooled - pooled.mean(0)).square().sum(1).mean().sqrt()
             for part in group:
                 self.center[part], self.scale[part] = pooled.mean(0), _LATENT_SPREAD / spread if spread > 1e-6 else 1
-        first, last = self.network[0], self.network[-1]
+        layers: Any = self.network
+        first, last = layers[0], layers[-1]
         first.weight *= (first.in_features / 64) ** 0.5  # As large whatever the latent's width.
         last.weight *= 0.1
         last.bias.zero_()

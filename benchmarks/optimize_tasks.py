@@ -44,9 +44,7 @@ def with_restarts(name, target):
     coarse, rng = make(name, target, COARSE_PARTICLES), np.random.default_rng(0)
     plans = rng.uniform(-1, 1, (100, 2, coarse.action_space.shape[0])).repeat(25, 1) * rng.random((100, 1, 1))
     (chain,) = unwrap(coarse)
-    scores = [
-        roll_out(chain, lambda step, _, plan=plan: torch.tensor(plan[step, None])).returns.item() for plan in plans
-    ]
+    scores = roll_out(chain, lambda step, _: torch.tensor(plans[:, step]), chain.task.reset(len(plans))).returns.numpy()
     starts = [{"learning_rate": 0.04}, {"learning_rate": 0.1}]
     starts += [{"learning_rate": 0.1, "actions": plans[index]} for index in np.argsort(scores)[2 - STARTS :]]
     runs = [TrajectoryOptimizer(coarse, seed=0, **start).learn(COARSE_EPISODES) for start in starts]
@@ -60,7 +58,7 @@ def result(procedure, name, source, grids):
     if not path.exists():
         key = next(key for key in grids if key.lower() == f"{name}3d-v1".lower())
         optimizer = procedure(name, grids[key] if source == "plasticinelab" else None)
-        iou = play_episode(optimizer.env, optimizer).incremental_iou
+        iou = play_episode(optimizer.env, optimizer).info["incremental_iou"]
         write_json(path, {"incremental_iou": round(iou, 4), "returns": np.round(optimizer.returns, 2).tolist()})
         print(path.stem, f"IoU {iou:.2f}, return {max(optimizer.returns):.1f}", flush=True)
     return json.loads(path.read_text())

@@ -152,6 +152,23 @@ class Sphere(_Solid):
         return self.center + self.radius * _in_ball(n, 3, rng)
 
 
+class Cylinder(_Solid):
+    """It stands upright."""
+
+    radius: Size
+    height: Size
+
+    def half_extents(self) -> np.ndarray:
+        return np.array([self.radius, self.height / 2, self.radius])
+
+    def volume(self) -> float:
+        return math.pi * self.radius**2 * self.height
+
+    def fill(self, n: int, rng: Source) -> np.ndarray:
+        x, z = _in_ball(n, 2, rng).T
+        return self.center + np.stack([x, 2 * rng.random(n) - 1, z], 1) * self.half_extents()
+
+
 class Ring(_Solid):
     """A torus that lies flat."""
 
@@ -242,7 +259,7 @@ class Points(Body):
         return points
 
 
-SHAPES: dict[str, type[Body]] = {body.__name__.lower(): body for body in (Box, Sphere, Ring, Rope, Points)}
+SHAPES: dict[str, type[Body]] = {body.__name__.lower(): body for body in (Box, Sphere, Cylinder, Ring, Rope, Points)}
 
 
 def shares(bodies: Sequence[Body], n: int) -> np.ndarray:

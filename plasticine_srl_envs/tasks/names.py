@@ -3,7 +3,7 @@
 #: PlasticineLab's, which always start alike.
 TASKS = ("Rope", "Chopsticks", "Move", "TripleMove", "Torus", "Writer", "Pinch", "RollingPin", "Table", "Assembly")
 #: Those whose start and goal are drawn for each episode.
-RANDOM_TASKS: tuple[str, ...] = ()
+RANDOM_TASKS = ("RandomRope", "RandomChopsticks", "RandomPush", "RandomShape")
 #: Of an episode, unless a task file says otherwise.
 EPISODE_STEPS = 50
 TEST_EPISODES = 100

@@ -16,7 +16,7 @@ from . import sampling
 
 PROBES, KEYPOINTS = 256, 8
 _NEIGHBOURS = 8
-#: A shape is compared along this many directions, in as many slices of equal mass. Slices average out the probes' noise.
+#: A shape is compared along this many directions, in as many slices of equal mass, which average out noise.
 _DIRECTIONS = _SLICES = 16
 
 

@@ -1,5 +1,6 @@
 """How an episode begins: its particles, tools, material and goal, from the task's scene or from one drawn for it."""
 
+import dataclasses
 import functools
 import numbers
 from collections.abc import Sequence
@@ -41,7 +42,7 @@ def keys(batch: int, generator: Any, episode: Any) -> list[Key]:
 
 
 def _each(name: str, value: Any, batch: int) -> list[Any] | None:
-    if not (isinstance(value, Sequence) or getattr(value, "ndim", 0)):
+    if not (isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0):
         return None
     if len(value) != batch:
         raise ValueError(f"{name} has {len(value)} entries, for {batch} envs.")
@@ -65,7 +66,7 @@ class Start(Batch):
     material: Tensor = field("particles", 3)
     friction: Tensor = field("surfaces")
     bodies: Tensor = field("particles")
-    probes: Probes
+    probes: Probes = dataclasses.field(kw_only=True)
     goals: Goals | None = None
 
 
@@ -131,7 +132,7 @@ class Starts:
 
         material = np.array([each.values for each in scene.materials])[body]
         fields = tensor(points), tensor(scene.tool_state, torch.float64), tensor(material), tensor(scene.friction)
-        return Start(*fields, tensor(body, torch.int64), Probes.at(self._places(own), points, fields[0]))
+        return Start(*fields, tensor(body, torch.int64), probes=Probes.at(self._places(own), points, fields[0]))
 
     def goals(self, shapes: Sequence[Shape], start: Start) -> Goals:
         """From one shape for all of the start's envs, or one for each."""

@@ -63,7 +63,11 @@ class Variant:
 
     def check(self) -> None:
         """Refuse tools that material would pass through, and ranges that cannot work."""
-        stresses = [each.high + (each.base.high if each.base else 0) for each in self._ranges.all if each.key.endswith("yield_stress")]
+        stresses = [
+            each.high + (each.base.high if each.base else 0)
+            for each in self._ranges.all
+            if each.key.endswith("yield_stress")
+        ]
         hardest = max(*stresses, *(material.yield_stress for material in self.scene.materials), 0)
         for name, placed in self.scene.tools.items():
             thickness.check(name, placed.tool, self.scene.resolution, hardest)
