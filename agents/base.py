@@ -56,11 +56,16 @@ class Outcome:
 
     @property
     def progress(self) -> float:
-        return float(self.infos["progress"].mean())
+        return self._mean("progress")
 
     @property
     def success(self) -> float:
-        return float(self.infos["is_success"].mean())
+        return self._mean("is_success")
+
+    def _mean(self, key: str) -> float:
+        if not self.infos:
+            raise ValueError("These episodes had no goal, so they have returns, but neither progress nor success.")
+        return float(self.infos[key].mean())
 
     def __repr__(self) -> str:
         toward_goal = f"progress {self.progress:.2f}, success {self.success:.0%}, " if self.infos else ""

@@ -123,6 +123,7 @@ class TD3Agent(Agent):
             self.sb3.action_space.seed(seed)
             env.seed(seed)
             self.sb3.set_env(env, force_reset=True)
+            self.sb3._vec_normalize_env = None  # Or it would store a VecNormalize's raw frames, which are not stacked.
             self.sb3.learn(self._steps, note, reset_num_timesteps=False)
         return float(returns.mean())
 

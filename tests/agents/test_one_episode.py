@@ -32,6 +32,8 @@ def test_a_users_reward_is_what_gradients_follow(kind):
     agent = kind(env, seed=0, learning_rate=0.01 if kind is MBPO else 0.3).learn(8)
     assert agent.returns[0] == pytest.approx(8 * 0.03, abs=0.02)
     assert play_episode(env, agent).total > 0.55  # Rising at full speed earns 0.6.
+    with pytest.raises(ValueError, match="neither progress nor success"):
+        _ = agent.evaluate().progress
 
 
 def test_a_users_reward_is_what_td3_stores():

@@ -1,6 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from stable_baselines3.common.vec_env import VecNormalize
 from support import SQUEEZE, Moments, lump, make, make_vec, own, varying
 
 from plasticine_srl_envs.agents import TD3Agent
@@ -75,3 +76,8 @@ def test_an_sb3_vec_env_is_the_vector_env_that_it_adapts():
     assert adapted.returns == bare.returns
     assert tensors.weights_digest(adapted.model) == tensors.weights_digest(bare.model)
     assert np.array_equal(adapted.evaluate(2).returns, bare.evaluate(2).returns)
+
+
+def test_it_stores_what_a_vec_normalize_shows():
+    env = VecNormalize(SB3VecEnv(Moments.vector(own(lump(), 2))), clip_obs=0.01)
+    assert np.abs(td3(env).learn(2).sb3.replay_buffer.observations).max() == np.float32(0.01)
