@@ -28,15 +28,13 @@ def shared_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def data(shared_folder):
-    """data("Rope") is a small real dataset, collected once."""
+    """data("Rope") is a real dataset of the least size, collected once. A `large` one is enough to learn from."""
 
-    def get(task="Rope"):
-        folder = shared_folder / f"data-{task}"
+    def get(task="Rope", large=False):
+        folder = shared_folder / f"data-{task}{'-large' * large}"
         with filelock.FileLock(f"{folder}.lock"):
             if not (folder / "results.json").exists():
-                settings = (
-                    Collection(windows=400, iterations=15) if task == "Rope" else Collection(windows=150, iterations=5)
-                )
+                settings = Collection(windows=400, iterations=15) if large else Collection(windows=150, iterations=5)
                 collect(task, folder, settings, Simulation(n_particles=SMALL, device="cpu"))
         return folder
 

@@ -30,6 +30,7 @@ def test_at_softness_zero_a_softer_gradient_guides_episodes_that_are_still_the_e
     assert play_episode(env, guided).total == pytest.approx(max(guided.returns), abs=9e-5)
 
 
+@pytest.mark.slow
 def test_the_subclass_of_the_readme_learns_under_mbpo():
     returns = MBPO(Moments(make(n_particles=300)), seed=0).learn(episodes=25).returns
     assert max(returns[-5:]) > returns[0] + 60

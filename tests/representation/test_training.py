@@ -47,13 +47,13 @@ def trained(dataset, kind, updates, network=None, **settings):
 )
 @pytest.mark.slow
 def test_the_validation_loss_falls(data, kind, share):
-    trainer, before = trained(data(), kind, 70, batch_size=8, learning_rate=3e-4)
+    trainer, before = trained(data(large=True), kind, 70, batch_size=8, learning_rate=3e-4)
     assert trainer.validate() < share * before
 
 
 @pytest.mark.slow
 def test_a_short_run_at_the_default_rate_does_not_undo_the_decoders_start(data):
-    dataset, settings = Dataset(data()), Training(epochs=3, device="cpu")
+    dataset, settings = Dataset(data(large=True)), Training(epochs=3, device="cpu")
     trainer = Trainer(dataset, build_method(dataset, methods.AutoEncoder, settings), settings)
     trainer.fit_decoder()
     start = trainer.validate()
@@ -62,8 +62,9 @@ def test_a_short_run_at_the_default_rate_does_not_undo_the_decoders_start(data):
     assert trainer.validate() < 1.05 * start
 
 
+@pytest.mark.slow
 def test_a_new_decoder_learns_where_the_particles_go(data, checkpoint):
-    dataset, settings = Dataset(data()), Training(init=checkpoint("inverse", "Rope"), device="cpu")
+    dataset, settings = Dataset(data(large=True)), Training(init=checkpoint("inverse", "Rope"), device="cpu")
     trainer = Trainer(dataset, build_method(dataset, methods.DiffSRL, settings), settings)
     method, batch = trainer.method, dataset.read(dataset.windows("train")[::5], 0, torch.zeros(()))
 
@@ -78,7 +79,7 @@ def test_a_new_decoder_learns_where_the_particles_go(data, checkpoint):
 
 @pytest.mark.slow
 def test_inverse_predicts_actions_far_better_than_their_mean(data):
-    trainer, before = trained(data(), methods.Inverse, 120, batch_size=16)
+    trainer, before = trained(data(large=True), methods.Inverse, 120, batch_size=16)
     mean, actions = (torch.cat([b.actions for b in trainer.batches(split)]) for split in ("train", "validation"))
     assert trainer.validate() < 0.85 * min(before, (actions - mean.mean(0)).square().mean())
 
@@ -86,7 +87,7 @@ def test_inverse_predicts_actions_far_better_than_their_mean(data):
 def test_inverse_recovers_actions_that_only_the_motion_shows(data):
     """Most simulated actions touch nothing. These are all drawn afresh, and each shifts and stretches the cloud."""
     dataset = Dataset(data())
-    starts = dataset.read(dataset.windows("train")[::10], 0, torch.zeros(())).points[:, 0]
+    starts = dataset.read(dataset.windows("train")[::2], 0, torch.zeros(())).points[:, 0]
     method = build_method(dataset, methods.Inverse, Training(), SmallNet).eval()
     generator, optimizer = torch.Generator().manual_seed(0), torch.optim.Adam(method.parameters(), 3e-3)
 
@@ -107,7 +108,7 @@ def test_inverse_recovers_actions_that_only_the_motion_shows(data):
 
 @pytest.mark.slow
 def test_cfm_picks_the_true_next_state_far_above_chance(data):
-    trainer, before = trained(data(), methods.CFM, 50, batch_size=16)
+    trainer, before = trained(data(large=True), methods.CFM, 50, batch_size=16)
     assert trainer.validate() < 0.5 * before
     scores = trainer.method.scores(next(trainer.batches("validation")))
     assert (scores.argmax(1) == torch.arange(16)).float().mean() > 8 / 16
@@ -123,7 +124,7 @@ class RolloutOnly(methods.DiffSRL):
 def test_diffsrl_learns_and_so_does_the_simulators_gradient_alone(data, checkpoint, kind, tmp_path):
     # Without the decoder, whose regression would leave these few updates nothing to learn.
     Encoder.load(checkpoint("autoencoder", "Rope")).save(init := tmp_path / "encoder.safetensors")
-    trainer, before = trained(data(), kind, 40, init=init, horizon=2, batch_size=6, learning_rate=3e-4)
+    trainer, before = trained(data(large=True), kind, 40, init=init, horizon=2, batch_size=6, learning_rate=3e-4)
     assert trainer.validate() < 0.6 * before
     assert not torch.equal(trainer.method.encoder.network.lift.weight, Encoder.load(init).network.lift.weight)
 
@@ -160,7 +161,7 @@ def test_resumed_training_equals_unbroken_training_and_keeps_the_best_weights(da
     monkeypatch.setattr(runs.Progress, "shortest_interval", 0)
     arguments = {
         "method": "inverse",
-        "settings": Training(epochs=4, batch_size=100, learning_rate=0.02),
+        "settings": Training(epochs=4, batch_size=16, learning_rate=0.02),
         "network": SmallNet,
     }
     whole = train(data(), tmp_path / "whole", **arguments)
@@ -190,7 +191,7 @@ def test_the_checkpoint_has_the_weights_of_the_best_epoch(data, tmp_path, monkey
         return next(losses)
 
     monkeypatch.setattr(Trainer, "validate", validate)
-    path = train(data(), tmp_path / "run", "forward", Training(epochs=3, batch_size=150), SmallNet)
+    path = train(data(), tmp_path / "run", "forward", Training(epochs=3, batch_size=25), SmallNet)
     assert len(set(digests)) == 4
     assert tensors.weights_digest(Encoder.load(path).network) == digests[2]
 

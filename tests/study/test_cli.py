@@ -91,7 +91,7 @@ def test_a_users_wrapper_by_import_path_is_imported_again_only_on_request(run, f
 def test_a_users_network_and_method_by_import_path(run, fails, data, monkeypatch):
     example = ROOT / "examples" / "trainable_encoder.py"
     arguments = "--method", f"{example}:LossPrediction", "--network", f"{example}:PointNet"
-    run("train --epochs 3 --learning-rate 0.01 --out mine", data(), *arguments)
+    run("train --epochs 20 --learning-rate 0.01 --out mine", data(), *arguments)
     first, *_, last = runs.results(cli.Path("mine"))["validation_losses"]
     assert last < first / 2
     monkeypatch.delitem(sys.modules, "trainable_encoder")

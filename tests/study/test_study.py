@@ -82,6 +82,7 @@ def unbroken(line, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_the_report_stands_alone_and_keeps_the_users_text_as_text(unbroken):
     page = (unbroken / "report" / "index.html").read_text("utf-8")
     pictures = {base64.b64decode(data) for data in re.findall(r'src="data:image/png;base64,([^"]+)"', page)}
@@ -151,6 +152,7 @@ def test_a_users_encoder_joins_and_a_broken_one_costs_only_itself(line, unbroken
     assert "6 of 11 jobs to run" in capsys.readouterr().out  # The old code's results are not the new code's.
 
 
+@pytest.mark.slow
 def test_mistakes_are_named_and_lose_nothing(line, unbroken, tmp_path, capsys):
     before, fresh = tables(unbroken), ["study", "--preset", "quick", "--out", str(tmp_path / "x")]
     for arguments, message in [
@@ -208,6 +210,7 @@ def test_two_encoder_files_of_one_name_are_two_rows(tmp_path, monkeypatch):
     assert len(chosen) == len({entry.name for entry in chosen}) == len({entry.title for entry in chosen}) == 3
 
 
+@pytest.mark.slow
 def test_overwriting_a_study_spares_the_users_files_and_happens_once(line, unbroken, tmp_path, monkeypatch, capsys):
     def stop_after_a_job(jobs, *_):
         with runs.open_run(jobs[0].folder, "job", {}):

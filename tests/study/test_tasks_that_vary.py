@@ -72,7 +72,6 @@ def test_a_dataset_keeps_each_episodes_material_and_trains_an_encoder_for_a_poli
         run("evaluate data --encoder keypoints --out privileged")
 
 
-@pytest.mark.slow
 def test_a_studys_table_has_the_progress_of_each_policy(run):
     run(
         "study --preset quick --tasks long.yaml --methods downsample --n-particles 32 --windows 150 --iterations 5 "
