@@ -172,8 +172,8 @@ class Runner:
                 shared["tickets"].zero_()
                 if shared["workers"] > 1:
                     threads.rest_torch()
-                # Only for a program that cannot be split is a second compilation worth the time it saves.
-                alone = shared["workers"] == 1 and not self._program.divisible
+                # A process with threads to spare may split this program later, and would then compile it twice.
+                alone = shared["workers"] == 1 and (size[2] == 1 or not self._program.divisible)
                 self._kernels[alone].launch(self._device, shared, inputs | outputs)
         return outputs
 
