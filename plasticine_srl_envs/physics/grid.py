@@ -15,8 +15,9 @@ from typing import Any
 import taichi as ti
 
 from . import particles
-from .compiler.lanes import Value, entries, inline, lane, run, store, total, vector
+from .compiler.lanes import Value, cut, entries, inline, join, lane, run, store, total, vector
 from .compiler.program import ITEMS, ONCE, Array, Phase, Span, Workspace, unsigned
+from .compiler.tracing import leaves
 from .resolution import Resolution
 from .terms import Scalar, Tensor, array, floor
 
@@ -64,13 +65,25 @@ def _corner(r: Resolution, x: Tensor) -> Scalar:
 @inline
 def _address(w: Workspace, start: Value, corner: Value) -> Value:
     """Whatever the particle's position, NaN included, its stencil stays inside the grid."""
-    inside = ti.min(ti.cast(ti.cast(corner, ti.i32), ti.u32), ti.u32(w.r.nodes - 1 - 2 * ti.static(sum(w.r.strides))))
+    inside = ti.min(ti.cast(ti.cast(corner, ti.i32), ti.u32), ti.u32(w.r.nodes - 2 - 2 * ti.static(sum(w.r.strides))))
     return unsigned(start + ti.cast(inside, ti.i32))
 
 
-def _stencil(w: Workspace, grid: Any, address: Value) -> list[Value]:
+def _stencil(w: Workspace, grid: Any, address: Value, k: int) -> list[Value]:
+    """The nine nodes of one of a stencil's planes of equal z."""
     x_stride, y_stride, _ = w.r.strides
-    return [grid.at(address + (i * x_stride + j * y_stride + k)) for i, j, k in itertools.product(range(3), repeat=3)]
+    return [grid.at(address + (i * x_stride + j * y_stride + k)) for i, j in itertools.product(range(3), repeat=2)]
+
+
+def _planes(w: Workspace, address: Value) -> list[Value]:
+    """A stencil of the local grid (3, 3), with its planes side by side in each vector. Nodes along z are neighbours
+    in memory, so each is one load. A fourth plane fills the vector, and nothing is made of it."""
+    lines = [join(line, w.real) for line in zip(*(_stencil(w, w.local, address, k) for k in range(4)), strict=True)]
+    return [lines[:3], lines[3:6], lines[6:]]
+
+
+def _apart(w: Workspace, wide: list[Value]) -> list[Value]:
+    return [cut(each, 4, w.real)[:3] for each in wide]
 
 
 def at(w: Workspace, equation: Any, *arguments: Value) -> Value:
@@ -78,34 +91,53 @@ def at(w: Workspace, equation: Any, *arguments: Value) -> Value:
     return run(partial(equation, w.r), *arguments)
 
 
-def _spread(weights: Tensor, field: Tensor) -> list[Scalar]:
-    """w(o) · field(o) at each of the 27 nodes."""
-
-    def along(axis: int, values: Tensor) -> list[Tensor]:
-        constant, step, *later = values
-        three = (constant - step, constant, constant + step)
-        return [array([value, *later]) * w for value, w in zip(three, weights[axis], strict=True)]
-
-    return [node[0] for plane in along(0, field) for row in along(1, plane) for node in along(2, row)]
+def _weights(r: Resolution, x: Tensor) -> list[Tensor]:
+    """w(oₓ) w(o_y) (3, 3), and w(o_z) (3,)."""
+    along_x, along_y, along_z = particles.weights(r, x)
+    return [along_x[:, None] * along_y, along_z]
 
 
-def _moments(weights: Tensor, nodes: Tensor) -> list[Scalar]:
-    """Σ w(o) u(o) · (1, oₓ, o_y, o_z)."""
-
-    def along(axis: int, three: list[list[Scalar]]) -> list[Scalar]:
-        low, middle, high = (array(values) * w for values, w in zip(three, weights[axis], strict=True))
-        constant, *earlier = low + high + middle
-        return [constant, high[0] - low[0], *earlier]
-
-    planes = nodes.reshape(3, 3, 3, 1)
-    return along(0, [along(1, [along(2, row) for row in plane]) for plane in planes])
+def _three(constant: Tensor, step: Tensor) -> list[Tensor]:
+    return [constant - step, constant, constant + step]
 
 
-def _slope(weights: Tensor, slopes: Tensor, field: Tensor, nodes: Tensor) -> list[Scalar]:
+def _over_plane(field: Tensor) -> Tensor:
+    """field[0] + oₓ field[1] + o_y field[2] (3, 3)."""
+    return array(_three(line, field[2]) for line in _three(*field[:2]))
+
+
+def _spread(across: Tensor, along_z: Tensor, field: Tensor) -> Tensor:
+    """w(o) · field(o) at each node (3, 3, 3), with z first."""
+    planes = (array([middle, *field[1:3]]) * w for middle, w in zip(_three(*field[::3]), along_z, strict=True))
+    return array(across * _over_plane(plane) for plane in planes)
+
+
+def _sum_and_moment(three: Tensor) -> list[Tensor]:
+    return [three[0] + three[2] + three[1], three[2] - three[0]]
+
+
+def _plane_moments(across: Tensor, nodes: Tensor) -> list[Scalar]:
+    """Σ w(oₓ) w(o_y) u(o) · (1, oₓ, o_y)."""
+    sums, moments = _sum_and_moment((across * nodes).T)
+    return [*_sum_and_moment(sums), moments.sum()]
+
+
+def _moments(along_z: Tensor, planes: Tensor) -> list[Scalar]:
+    """Σ w(o) u(o) · (1, oₓ, o_y, o_z), from each `_plane_moments` at each o_z (3, 3)."""
+    sums, moments = _sum_and_moment((planes * along_z).T)
+    return [*sums, moments[0]]
+
+
+def _plane_slopes(weights: Tensor, slopes: Tensor, field: Tensor, nodes: Tensor) -> list[Scalar]:
+    """Σ u(o) field(o) w(oₓ) w(o_y): its derivatives along x and y, and itself."""
+    products = nodes * _over_plane(field)
+    lines = products @ weights[1]
+    return [slopes[0] @ lines, weights[0] @ products @ slopes[1], weights[0] @ lines]
+
+
+def _slope(weights: Tensor, slopes: Tensor, planes: Tensor) -> list[Scalar]:
     """Σ ∇w(o) u(o) field(o), still to be summed over the four components."""
-    products = (nodes * array(_spread(array([[1] * 3] * 3), field))).reshape(3, 3, 3)
-    rows, row_slopes = products @ weights[2], products @ slopes[2]
-    return [slopes[0] @ (rows @ weights[1]), weights[0] @ (rows @ slopes[1]), weights[0] @ (row_slopes @ weights[1])]
+    return [planes[0] @ weights[2], planes[1] @ weights[2], planes[2] @ slopes[2]]
 
 
 def _node_values(w: Workspace, field: Value, index: Value) -> list[Value]:
@@ -113,25 +145,38 @@ def _node_values(w: Workspace, field: Value, index: Value) -> list[Value]:
     return [0 if row is NOTHING else vector(lane(row, index), w.real) for row in field]
 
 
+def _in_planes(w: Workspace, field: Value, index: Value) -> list[Value]:
+    """One particle's field in each of the `_planes`, as `_over_plane` takes it."""
+    values = _node_values(w, field, index)
+    low, middle, high = run(_three, *values[::3])
+    steps = [0 if field[axis] is NOTHING else join([values[axis]] * 4, w.real) for axis in (1, 2)]
+    return [join([low, middle, high, high], w.real), *steps]
+
+
+def _add_to_stencil(w: Workspace, address: Value, planes: list[Value]) -> None:
+    for k, plane in enumerate(planes):
+        for node, value in zip(_stencil(w, w.shared, address, k), leaves(plane), strict=True):
+            w.add(node, value)
+
+
 @inline
 def scatter(w: Workspace, turn: Value, block: Value, x: Value, field: Value) -> None:
     """Add each particle's weighted field to the part's shared grid. Its nodes must be listed."""
-    corner, weights, start = at(w, _corner, x), at(w, particles.weights, x), shared(w, turn)
+    corner, weights, start = at(w, _corner, x), at(w, _weights, x), shared(w, turn)
     for i in range(w.filled(block, w.n)):
         address = _address(w, start, corner[i])
-        values = run(_spread, lane(weights, i), _node_values(w, field, i))
-        for node, value in ti.static(zip(_stencil(w, w.shared, address), values)):  # noqa: B905
-            w.add(node, value)
+        _add_to_stencil(w, address, run(_spread, lane(weights[0], i), lane(weights[1], i), _node_values(w, field, i)))
 
 
 @inline
 def gather(w: Workspace, block: Value, x: Value) -> Value:
     """The moments (4, 4) of the local grid at each particle."""
-    corner, weights, start = at(w, _corner, x), at(w, particles.weights, x), _own(w)
+    corner, weights, start = at(w, _corner, x), at(w, _weights, x), _own(w)
     moments = w.zeros(4, 4)
     for i in range(w.filled(block, w.n)):
         address = _address(w, start, corner[i])
-        sums = run(_moments, lane(weights, i), _stencil(w, w.local, address))
+        planes = run(_plane_moments, lane(weights[0], i), _planes(w, address))
+        sums = run(_moments, lane(weights[1], i), _apart(w, planes))
         store(lane(moments, i), [entries(row) for row in sums])
     return moments
 
@@ -143,7 +188,8 @@ def slope(w: Workspace, block: Value, x: Value, field: Value) -> Value:
     result, start = w.zeros(3), _own(w)
     for i in range(w.filled(block, w.n)):
         address = _address(w, start, corner[i])
-        sums = run(_slope, lane(weights, i), lane(slopes, i), _node_values(w, field, i), _stencil(w, w.local, address))
+        planes = run(_plane_slopes, lane(weights, i), lane(slopes, i), _in_planes(w, field, i), _planes(w, address))
+        sums = run(_slope, lane(weights, i), lane(slopes, i), _apart(w, planes))
         store(lane(result, i), [total(row) for row in sums])
     return result
 

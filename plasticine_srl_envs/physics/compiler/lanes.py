@@ -87,6 +87,17 @@ def entries(value: Value) -> list[Value]:
     return [impl.subscript(None, value, index) for index in range(value.n)]
 
 
+def join(vectors: Value, real: Any) -> Value:
+    """One long vector from several."""
+    return vector([entry for each in vectors for entry in entries(each)], real)
+
+
+def cut(value: Value, length: int, real: Any) -> list[Value]:
+    """Vectors of a length from a long one."""
+    each = entries(value)
+    return [vector(each[start : start + length], real) for start in range(0, len(each), length)]
+
+
 def total(value: Value) -> Value:
     """The sum over the lanes."""
     first, *others = entries(value)
