@@ -106,9 +106,14 @@ class Simulator:
         return fields
 
     def run(self, program: Callable[..., Program], *options: Any, **inputs: Tensor) -> dict[str, Tensor]:
-        runner = _runner(program, (self.resolution, self.tools, *options), self.dtype, self.device, self.concurrent)
         batch, n, _ = inputs["points_in"].shape
-        return runner(batch, n, **inputs)
+        return _runner_of(self, program, *options)(batch, n, **inputs)
+
+
+@functools.lru_cache(64)
+def _runner_of(own: Simulator, program: Callable[..., Program], *options: Any) -> Runner:
+    """Found by the simulator's identity, since hashing and comparing its tools would slow every step."""
+    return _runner(program, (own.resolution, own.tools, *options), own.dtype, own.device, own.concurrent)
 
 
 @functools.lru_cache(64)

@@ -33,7 +33,8 @@ class Even:
         axes = slice(self._used, self._used + width)
         self._used += width
         length = 1 << max(n - 1, 0).bit_length()
-        return ((_sobol(length)[:n, axes] + self._shift[axes]) % 1).reshape(size)
+        shifted = _sobol(length)[:n, axes] + self._shift[axes]
+        return (shifted - np.floor(shifted)).reshape(size)
 
     def uniform(self, low: float, high: float, size: int | tuple[int, int]) -> np.ndarray:
         return low + (high - low) * self.random(size)

@@ -1,6 +1,7 @@
 """A variant of a task: its scene, or the ranges that each episode's scene is drawn from."""
 
 import collections
+import functools
 import itertools
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,12 @@ import numpy as np
 from pydantic import ValidationError
 from scipy.spatial import KDTree
 
+from ..physics.on_tensors import piece_distances
+from ..physics.tools import Tool
 from . import thickness
 from .bodies import Body
 from .ranges import Ranges
-from .scene import Scene, explain
+from .scene import PlacedTool, Scene, explain
 
 #: A file is refused unless this many of its first draws are sound. An episode then seldom needs a hundred.
 _SOUND, _TRIED = 10, 200
@@ -122,9 +125,23 @@ class Variant:
             if not placed.tool.action_scale:
                 things |= {b: np.array([each.position]) for b, each in tools.items() if each.tool.action_scale}
             for b, points in things.items():
-                if moving & {a, b} and placed.distances(points).min() < -_GRAZE * r.dx:
+                if moving & {a, b} and _is_inside(points, placed, _GRAZE * r.dx):
                     raise ValueError(f"{a} overlaps {b}")
         return scene
+
+
+def _is_inside(points: np.ndarray, placed: PlacedTool, depth: float) -> bool:
+    """Whether any point is. Most draws leave a tool far from all of them, and need no distances."""
+    near = points[np.square(points - placed.position).sum(1) < _radius(placed.tool) ** 2]
+    return bool(len(near) and placed.distances(near).min() < -depth)
+
+
+@functools.lru_cache(256)
+def _radius(tool: Tool) -> float:
+    """Of a ball about its position that holds it, from how near it comes to points all around."""
+    directions = np.random.default_rng(0).normal(size=(400, 3))
+    around = 4 * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    return 1.1 * float(4 - piece_distances([tool], np.array([0.0, 0, 0, 1, 0, 0, 0, *tool.joints]), around).min())
 
 
 def _reaches_into(one: Body, other: Body) -> bool:

@@ -130,6 +130,7 @@ class Kernel:
         self._places = {name: (index,) for index, name in enumerate([*arrays, *integers])}
         self._program: Any = None
         self._shared: Any = None
+        self._addresses: dict[str, int] = {}
         self._device_type = ""
 
     def _compile(self, program: Any) -> None:
@@ -190,7 +191,7 @@ class Kernel:
             self._compile(_program(device))
             self._device_type = device.type
         if shared is not self._shared or device.type != "cpu":  # The CUDA launcher writes to its context.
-            self._context, self._shared = self._kernel.make_launch_context(), None
+            self._context, self._shared, self._addresses = self._kernel.make_launch_context(), None, {}
             self._set(shared)
             self._shared = shared
         self._set(fresh)
@@ -204,7 +205,6 @@ class Kernel:
         for name, value in arguments.items():
             if isinstance(value, int):
                 self._context.set_arg_int(self._places[name], value)
-            else:  # Kernels never ask for an array's length.
-                self._context.set_arg_external_array_with_shape(
-                    self._places[name], value.data_ptr(), value.nbytes, (1,), 0
-                )
+            elif self._addresses.get(name) != (address := value.data_ptr()):  # Kernels never ask for its length.
+                self._context.set_arg_external_array_with_shape(self._places[name], address, value.nbytes, (1,), 0)
+                self._addresses[name] = address

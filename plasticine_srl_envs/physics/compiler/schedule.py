@@ -157,11 +157,13 @@ class Runner:
         with runtime.exclusive():
             if self._plan.size != (size := (batch, n, threads.count())):
                 self._plan = self._make_plan(*size)
-            shared, outputs = self._plan.shared, {}
+            shared, outputs, on_cpu = self._plan.shared, {}, self._device.type == "cpu"
             for name, role, shape, dtype in self._plan.passed:
                 if role == "input":
-                    inputs[name] = inputs[name].to(self._device, dtype).contiguous()
-                    assert -1 in shape or inputs[name].numel() == math.prod(shape), name
+                    tensor = inputs[name]
+                    if not (tensor.dtype is dtype and tensor.is_cpu and on_cpu and tensor.is_contiguous()):
+                        inputs[name] = tensor.to(self._device, dtype).contiguous()
+                    assert tensor.numel() == math.prod(shape) or -1 in shape, name
                 else:
                     outputs[name] = (torch.zeros if role == "sum" else torch.empty)(
                         shape, dtype=dtype, device=self._device
