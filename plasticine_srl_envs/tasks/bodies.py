@@ -23,6 +23,10 @@ Source = np.random.Generator | Even
 class Model(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    def __eq__(self, other: object) -> bool:
+        """By its fields. Pydantic would first compare the cached properties too, and fail on their arrays."""
+        return isinstance(other, Model) and type(self) is type(other) and self.model_dump() == other.model_dump()
+
 
 def beside_task_file(path: Path, info: ValidationInfo) -> Path:
     """Paths in a task file are relative to it."""

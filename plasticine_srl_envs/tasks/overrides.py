@@ -11,6 +11,7 @@ from torch import Tensor
 from ..physics.material import PROPERTIES, SOFTEST, YIELD_STRAIN_LIMIT
 from ..physics.resolution import Resolution
 from ..pointcloud.arrays import as_tensor, check_inside
+from . import thickness
 from .scene import Scene, check_keys
 from .starts import Start
 
@@ -107,6 +108,8 @@ def material(values: Any, start: Start, scene: Scene) -> Start:
             friction = changed(friction, key, -1 - surfaces, ["floor"])
     properties = torch.stack(columns, -1)
     _check_material(properties.detach().double(), friction.detach(), scene.resolution)
+    for name, placed in scene.tools.items() if "yield_stress" in values else ():
+        thickness.check(name, placed.tool, scene.resolution, properties[..., -1].max().item())
     return start.replace(material=properties, friction=friction)
 
 

@@ -31,7 +31,8 @@ def check(name: str, tool: Tool, r: Resolution, yield_stress: float) -> None:
         cause, remedy = "at its speed", "lower its action_scale"
     else:
         needed = math.ceil(cells / thickness)
-        cause, remedy = f"for {r.cells} cells", f"set cells to {needed} or more" if needed <= 128 else ""
+        cause = f"for {r.cells} cells" + f" and a yield_stress above {_HARD:g}" * (yield_stress > _HARD)
+        remedy = f"set cells to {needed} or more" if needed <= 128 else ""
     raise ValueError(
         f"tools.{name}: it is {thickness:.3g} thick, which is too thin {cause}: material would pass through it. "
         f"Make it at least {math.ceil(least * 1e3) / 1e3:g} thick{f', or {remedy}' if remedy else ''}"

@@ -28,6 +28,12 @@ def test_draws_fill_their_ranges_and_share_named_ones():
     assert all(scene.goal_bodies["lump"].yaw == scene.bodies["lump"].yaw for scene in scenes)
 
 
+def test_scenes_compare_by_what_they_say():
+    task = varying(bodies={"lump": cube(0.5, 0.7, yaw="-10..10")})
+    first, second = drawn(task, 2)
+    assert first == drawn(task, 1)[0] != second
+
+
 def test_a_fixed_tool_may_stand_anywhere_but_in_the_material():
     task = varying()
     task["tools"]["pillar"] |= {"position": ["0.3..0.7", 0, "0.4..0.7"]}

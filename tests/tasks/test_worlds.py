@@ -79,6 +79,13 @@ def test_a_thin_tool_is_refused_with_the_least_thickness(changes, cause, least):
         Task(press(least - 0.002, **changes))
 
 
+def test_a_reset_cannot_make_the_material_too_hard_for_a_tool():
+    task = Task(press(0.04), n_particles=64)
+    assert task.reset(material={"yield_stress": 400}).material[0, 0, -1] == 400
+    with pytest.raises(ValueError, match="too thin for 64 cells and a yield_stress above 400"):
+        task.reset(material={"yield_stress": [50, 1000]})
+
+
 def test_no_material_passes_through_the_thinnest_plate():
     task = Task(press(least_thickness(press(0.01), "for 64 cells")), n_particles=4000)
     state = advance(task, torch.tensor([[[0, -1.0, 0]]] * 24))
