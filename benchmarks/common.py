@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from plasticine_srl_envs.storage import files, runs
 from plasticine_srl_envs.study.scheduling import graph, workers
@@ -39,12 +40,51 @@ def milliseconds(function, repeats=7):
 
 
 def working_actions(task):
-    """An episode's actions (50, action) that keep the tools in the material."""
+    """An episode's actions (steps, action) that keep the tools in the material."""
     if strokes := task.scene.target.actions:
         return np.array([stroke.action for stroke in strokes for _ in range(stroke.steps)], np.float32)
     if task.file.name == "Rope":  # Bends the rope around the pillar.
         return np.array([[0.2, 0, -0.8, -0.45, 0, -0.8]] * 50, np.float32)
+    if task.varies:  # No fixed actions suit every start, so each tool heads for the middle of the material.
+        tools = [tool for tool in task.scene.tools.values() if tool.tool.action_scale]
+        toward = [
+            (task.start_points.mean(0) - tool.position) / np.maximum(tool.tool.action_scale[:3], 1e-9) for tool in tools
+        ]
+        action = np.concatenate(
+            [[*each, *[0] * (len(tool.tool.action_scale) - 3)] for each, tool in zip(toward, tools, strict=True)]
+        )
+        return np.tile(np.float32(action / task.episode_steps).clip(-1, 1), (task.episode_steps, 1))
     return np.tile(np.float32([0, 0.3, 0.1]), (50, task.action_size // 3))
+
+
+def step_times(env, task=None, episodes=5, steps=None):
+    """Milliseconds an env for each step of an episode: the median over episodes, after one to warm up."""
+    actions, envs = working_actions(task or env.unwrapped.task)[:steps], getattr(env, "num_envs", None)
+    times = np.zeros((episodes + 1, len(actions)))
+    for row in times:
+        env.reset()
+        for step, action in enumerate(actions):
+            action = np.tile(action, (envs, 1)) if envs else action
+            start = time.perf_counter()
+            env.step(action)
+            row[step] = time.perf_counter() - start
+    return 1e3 * np.median(times[1:], 0) / (envs or 1)
+
+
+def with_gradient(task, state=None, steps=None):
+    """An episode, the sum of its losses, and their gradient with respect to the actions."""
+    state, loss = state or task.reset(), 0
+    actions = torch.tensor(working_actions(task)[:steps, None], device=task.device).repeat(1, state.batch, 1)
+    for action in actions.requires_grad_():
+        state = task.step(state, action)
+        loss = loss + task.loss(state).total.sum()
+    loss.backward()
+    return actions.grad.cpu()
+
+
+def processor():
+    name = Path("/proc/cpuinfo").read_text().split("model name")[1].split("\n")[0].strip("\t :")
+    return f"{name} with {torch.backends.cpu.get_cpu_capability().replace('512', '-512')}, {threads.cores()} cores"
 
 
 def table(header, rows):

@@ -6,17 +6,26 @@ python benchmarks/speed.py [SECTION ...] [--genesis PYTHON]
 import argparse
 import functools
 import os
-import platform
 import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import torch
-from common import HERE, milliseconds, output_of, publish, table, working_actions, yardstick
+from common import (
+    HERE,
+    milliseconds,
+    output_of,
+    processor,
+    publish,
+    step_times,
+    table,
+    with_gradient,
+    working_actions,
+    yardstick,
+)
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
@@ -42,20 +51,6 @@ def make(name="Rope", n=10_000, envs=None, **settings):
     )
 
 
-def step_times(env, task=None, episodes=5, steps=50):
-    """Milliseconds an env for each step of an episode: the median over episodes, after one to warm up."""
-    actions, envs = working_actions(task or env.unwrapped.task)[:steps], getattr(env, "num_envs", None)
-    times = np.zeros((episodes + 1, steps))
-    for row in times:
-        env.reset()
-        for step, action in enumerate(actions):
-            action = np.tile(action, (envs, 1)) if envs else action
-            start = time.perf_counter()
-            env.step(action)
-            row[step] = time.perf_counter() - start
-    return 1e3 * np.median(times[1:], 0) / (envs or 1)
-
-
 def in_turns(measure, subjects, rounds):
     """Each subject's median. They take turns, so that a drift in the machine's speed does not favour one."""
     return np.median([[measure(subject) for subject in subjects] for _ in range(rounds)], 0)
@@ -63,14 +58,6 @@ def in_turns(measure, subjects, rounds):
 
 def mean_steps(envs, rounds):
     return in_turns(functools.partial(step_times, episodes=1), envs, rounds).mean(1)
-
-
-def with_gradient(task):
-    actions, state, loss = torch.tensor(working_actions(task)[:, None], requires_grad=True), task.reset(), 0
-    for action in actions:
-        state = task.step(state, action)
-        loss = loss + task.loss(state).total.sum()
-    loss.backward()
 
 
 def peak_megabytes(statement):
@@ -235,13 +222,6 @@ def workers(timed, _):
     return table(["Rope, 10,000 particles", "Time for each env step done"], rows)
 
 
-def processor():
-    info = Path("/proc/cpuinfo")
-    return (
-        info.read_text().split("model name")[1].split("\n")[0].strip("\t :") if info.exists() else platform.processor()
-    )
-
-
 if __name__ == "__main__":
     sections = {section.__name__: section for section in (simulator, scaling, workers, tasks, networks)}
     parser = argparse.ArgumentParser(description=__doc__)
@@ -251,4 +231,4 @@ if __name__ == "__main__":
     for section in arguments.sections or sections:
         y = yardstick()
         text = sections[section](lambda ms, y=y: f"{ms:.3g} ms = {ms / y:.2g} Y", arguments.genesis)
-        publish("performance.md", section, f"{text}\n\n{processor()}, {threads.cores()} cores; Y = {y:.0f} ms.")
+        publish("performance.md", section, f"{text}\n\n{processor()}; Y = {y:.0f} ms.")

@@ -16,7 +16,7 @@ import taichi as ti
 
 from . import particles
 from .compiler.lanes import Value, cut, entries, inline, join, lane, run, store, total, vector
-from .compiler.program import ITEMS, ONCE, Array, Phase, Span, Workspace, unsigned
+from .compiler.program import Array, Phase, Workspace, items, once, unsigned
 from .compiler.tracing import leaves
 from .resolution import Resolution
 from .terms import Scalar, Tensor, array, floor
@@ -24,9 +24,13 @@ from .terms import Scalar, Tensor, array, floor
 #: Zero in all four components.
 NOTHING = (0, 0, 0, 0)
 
-#: What a phase may go over: a part's particles, or the nodes that it has listed.
-PARTICLES = ITEMS
-NODES = Span(lambda w: w.blocks_of(w.listed_count[0]), lambda n: min(n, 8192))
+
+def _listed_nodes(w: Workspace) -> tuple[Value, Value]:
+    return w.blocks_of(w.listed_count[0])
+
+
+#: What a phase may go over: a part's particles, the nodes that it has listed, or nothing but itself.
+PARTICLES, NODES, ONCE = items, _listed_nodes, once
 
 
 def arrays(r: Resolution) -> dict[str, Array]:

@@ -7,7 +7,7 @@ import taichi as ti
 from . import grid
 from .compiler.adjoints import adjoint
 from .compiler.lanes import Value, entries, inline, run, store, total, vector
-from .compiler.program import Array, Phase, Program, Span, Workspace
+from .compiler.program import Array, Phase, Program, Workspace
 from .grid import NODES, PARTICLES
 from .resolution import Resolution
 from .terms import Scalar, Tensor, absolute, array, maximum, minimum, plus, sqrt
@@ -17,7 +17,10 @@ from .tools import Tools
 _MASS = [[0, 0, 0, 1], *[grid.NOTHING] * 3]
 #: The material's mass goes on one shared grid, and the goal's on the other.
 _MATERIAL, _GOAL = 0, 1
-_GOAL_NODES = Span(lambda w: w.blocks_of(w.goal_spans[()][1]), lambda n: 2048)
+
+
+def _goal_nodes(w: Workspace) -> tuple[Value, Value]:
+    return w.blocks_of(w.goal_spans[()][1])
 
 
 def _summands(r: Resolution, count: Scalar, particle_mass: Scalar, wanted: Scalar, squared_cells: Scalar) -> Tensor:
@@ -131,7 +134,7 @@ def _against_goal(r: Resolution, tools: Tools, arrays: dict[str, Array], phases:
         "goal_masses": Array("real", None, (-1,), None, "input"),
         "goal_runs": Array("real", None, (-1,), 4, "input"),
     }
-    lay, lift = Phase(_write_goal, _GOAL_NODES, 0, range(1, 2)), Phase(_write_goal, _GOAL_NODES, 0)
+    lay, lift = Phase(_write_goal, _goal_nodes, 0, range(1, 2)), Phase(_write_goal, _goal_nodes, 0)
     return _program(r, tools, inputs | arrays, [lay, *phases, lift])
 
 

@@ -12,7 +12,7 @@ from ..support.derivatives import first_order
 from ..support.isolation import own_settings
 from . import measure, step
 from .compiler.program import Program
-from .compiler.schedule import Runner
+from .compiler.runner import Runner
 from .resolution import Resolution
 from .state import CONSTANT, MOVING
 from .state import State as State

@@ -14,8 +14,8 @@ import taichi as ti
 from . import grid, material, substep
 from .compiler.adjoints import adjoint
 from .compiler.lanes import Value, inline, run, store
-from .compiler.program import ONCE, Array, Phase, Program, Workspace
-from .grid import NODES, PARTICLES
+from .compiler.program import Array, Phase, Program, Workspace
+from .grid import NODES, ONCE, PARTICLES
 from .resolution import Resolution
 from .state import OF_PARTICLES
 from .tools import Tools

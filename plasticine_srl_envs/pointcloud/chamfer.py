@@ -1,4 +1,4 @@
-"""The Chamfer distance. K-d trees find the neighbours and torch measures them, so gradients flow."""
+"""The Chamfer distance. Neighbours are found without gradients and then measured with them."""
 
 import numpy as np
 import torch
@@ -7,30 +7,32 @@ from torch import Tensor
 
 from ..support.threads import parallel_map
 
+#: How many pairs of points a GPU compares at once.
+_TILE = 2**24
+
 
 def _tree(points: np.ndarray) -> KDTree:
     return KDTree(points, leafsize=24, balanced_tree=False, compact_nodes=False)
 
 
-def _nearest(queries: Tensor, points: Tensor) -> Tensor:
-    """For each of `queries` (n, 3), the index of the nearest of `points`."""
-    if queries.is_cuda:
-        distances = (
-            torch.cdist(rows, points, compute_mode="donot_use_mm_for_euclid_dist") for rows in queries.split(4096)
-        )
-        return torch.cat([block.argmin(1) for block in distances])
-    return torch.from_numpy(_tree(points.numpy()).query(queries.numpy())[1])
+def _nearest_by_trees(a: Tensor, b: Tensor) -> list[Tensor]:
+    """For each point of `a` (batch, n, 3) the index of the nearest of `b`, and the other way round."""
+    found = parallel_map(lambda one, other: _tree(other.numpy()).query(one.numpy())[1], [*a, *b], [*b, *a])
+    return [torch.from_numpy(np.stack(each)) for each in (found[: len(a)], found[len(a) :])]
+
+
+def _nearest_by_products(queries: Tensor, points: Tensor) -> Tensor:
+    """One way round, a tile at a time. The nearest p to q has the least |p|²/2 − p · q, which needs float64."""
+    queries, points = queries.double(), points.double()
+    halves, rows = points.square().sum(-1)[:, None] / 2, max(1, _TILE // points[..., 0].numel())
+    return torch.cat([halves.baddbmm(tile, points.mT, alpha=-1).argmin(-1) for tile in queries.split(rows, 1)], 1)
 
 
 def chamfer(a: Tensor, b: Tensor) -> Tensor:
     """½ (mean distance from a to b + from b to a), not squared: (batch, n, 3), (batch, m, 3) -> (batch,)."""
-    sources, targets = a.detach().unbind(), b.detach().unbind()
-    nearest = parallel_map(_nearest, sources + targets, targets + sources)
-
-    def one_way(source: Tensor, target: Tensor, indices: list[Tensor]) -> Tensor:
-        return (source - select(target, torch.stack(indices))).norm(dim=-1).mean(-1)
-
-    return (one_way(a, b, nearest[: len(a)]) + one_way(b, a, nearest[len(a) :])) / 2
+    clouds = a.detach(), b.detach()
+    in_b, in_a = map(_nearest_by_products, clouds, clouds[::-1]) if a.is_cuda else _nearest_by_trees(*clouds)
+    return ((a - select(b, in_b)).norm(dim=-1).mean(-1) + (b - select(a, in_a)).norm(dim=-1).mean(-1)) / 2
 
 
 def select(points: Tensor, indices: Tensor) -> Tensor:

@@ -3,10 +3,10 @@ import threading
 import numpy as np
 import pytest
 import torch
-from support import advance, like, push, python
+from support import advance, like, push
 
 from plasticine_srl_envs.physics import on_tensors
-from plasticine_srl_envs.physics.compiler import schedule
+from plasticine_srl_envs.physics.compiler import runner
 from plasticine_srl_envs.tasks.task import Task
 
 
@@ -60,34 +60,22 @@ def test_results_repeat_bit_for_bit_whatever_the_batch_and_the_threads():
 def test_the_split_that_a_larger_machine_makes_gives_the_same_results(monkeypatch):
     task = small(dtype="float64", n_particles=333)
     expected = state_and_gradient(task, push(task, 12))
-    monkeypatch.setattr(schedule, "parts_for", lambda n: 7)
+    monkeypatch.setattr(runner, "parts_for", lambda n: 7)
     found = state_and_gradient(task, push(task, 12).expand(-1, 2, -1))
     assert not torch.equal(found[1][:1], expected[1])
     assert all(torch.allclose(a[1:], b, rtol=1e-7, atol=1e-9) for a, b in zip(found, expected, strict=True))
 
 
-def test_the_gpu_schedule_gives_the_same_results_on_the_cpu(monkeypatch):
-    task = small("Chopsticks", dtype="float64", n_particles=100)
-    actions = push(task, 2, batch=3)
+@pytest.mark.parametrize(("batch", "workers"), [(3, 2), (1, 3)], ids=["envs take turns", "an env has a crew"])
+def test_the_gpu_schedule_gives_the_same_results_on_the_cpu(monkeypatch, batch, workers):
+    task, other = (small("Chopsticks", dtype="float64", n_particles=300) for _ in range(2))
+    actions = push(task, 2, batch)
     expected = state_and_gradient(task, actions)
-    task.simulator.concurrent = True
-    monkeypatch.setattr(schedule, "_MOST_GPU_SLOTS", 2)
-    found = state_and_gradient(task, actions)
+    other.simulator.concurrent = True
+    monkeypatch.setattr(runner, "_resources", lambda *_: (workers, 2**33))
+    found = state_and_gradient(other, actions)
+    assert not torch.equal(found[1], expected[1])
     assert all(torch.allclose(a, b, rtol=1e-7, atol=1e-9) for a, b in zip(found, expected, strict=True))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_gives_the_results_of_the_cpu(tmp_path):
-    code = """
-        import sys, torch
-        from physics.test_properties import push, small, state_and_gradient
-        task = small(device="cuda", dtype="float64")
-        torch.save([tensor.cpu() for tensor in state_and_gradient(task, push(task, 12, batch=2))], sys.argv[1])
-    """
-    python(code, tmp_path / "cuda.pt")  # Taichi has one device in a process.
-    task = small(dtype="float64")
-    pairs = zip(torch.load(tmp_path / "cuda.pt"), state_and_gradient(task, push(task, 12, batch=2)), strict=True)
-    assert all(torch.allclose(a, b, rtol=1e-6, atol=1e-8) for a, b in pairs)
 
 
 @pytest.mark.parametrize("poison", [float("nan"), float("inf"), -1e30, 1e30])

@@ -45,25 +45,16 @@ class Array:
         return [sizes[axis] if isinstance(axis, str) else axis for axis in axes if axis is not None]
 
 
-@dataclass(frozen=True)
-class Span:
-    """What a phase goes over.
-
-    Attributes:
-        blocks: in a kernel, the first block of the workspace's part, and the one after its last.
-        threads: how many a GPU gives to each env, from `n`.
-    """
-
-    blocks: Callable[["Workspace"], tuple[Value, Value]]
-    threads: Callable[[int], int]
+#: What a phase goes over. In a kernel, it gives the first block of the workspace's part, and the one after its last.
+Span = Callable[["Workspace"], tuple[Value, Value]]
 
 
-def _own_blocks(w: "Workspace") -> tuple[Value, Value]:
+def once(_: "Workspace") -> tuple[Value, Value]:
+    return 0, 1
+
+
+def items(w: "Workspace") -> tuple[Value, Value]:
     return w.blocks * w.part // w.parts, w.blocks * (w.part + 1) // w.parts
-
-
-ONCE = Span(lambda w: (0, 1), lambda n: 1)
-ITEMS = Span(_own_blocks, lambda n: n)
 
 
 @dataclass(frozen=True)
