@@ -16,7 +16,7 @@ import taichi as ti
 
 from . import particles
 from .compiler.lanes import Value, cut, entries, inline, join, lane, run, store, total, vector
-from .compiler.program import Array, Phase, Workspace, items, once, unsigned
+from .compiler.program import Array, Phase, View, Workspace, items, once, unsigned
 from .compiler.tracing import leaves
 from .resolution import Resolution
 from .terms import Scalar, Tensor, array, floor
@@ -110,10 +110,9 @@ def _over_plane(field: Tensor) -> Tensor:
     return array(_three(line, field[2]) for line in _three(*field[:2]))
 
 
-def _spread(across: Tensor, along_z: Tensor, field: Tensor) -> Tensor:
-    """w(o) · field(o) at each node (3, 3, 3), with z first."""
-    planes = (array([middle, *field[1:3]]) * w for middle, w in zip(_three(*field[::3]), along_z, strict=True))
-    return array(across * _over_plane(plane) for plane in planes)
+def _spread(across: Tensor, along_z: Scalar, field: Tensor) -> Tensor:
+    """w(o) · field(o) at the nodes (3, 3) of one plane."""
+    return across * _over_plane(field * along_z)
 
 
 def _sum_and_moment(three: Tensor) -> list[Tensor]:
@@ -144,22 +143,29 @@ def _slope(weights: Tensor, slopes: Tensor, planes: Tensor) -> list[Scalar]:
     return [planes[0] @ weights[2], planes[1] @ weights[2], planes[2] @ slopes[2]]
 
 
-def _node_values(w: Workspace, field: Value, index: Value) -> list[Value]:
+def _is_nothing(row: Value) -> bool:
+    return all(isinstance(each, int) and each == 0 for each in row)
+
+
+def _node_values(w: Workspace, field: Value) -> list[Value]:
     """One particle's field, as four vectors. A row that is known to be zero stays a number, and costs nothing."""
-    return [0 if row is NOTHING else vector(lane(row, index), w.real) for row in field]
+    return [0 if _is_nothing(row) else vector(row, w.real) for row in field]
 
 
 def _in_planes(w: Workspace, field: Value, index: Value) -> list[Value]:
     """One particle's field in each of the `_planes`, as `_over_plane` takes it."""
-    values = _node_values(w, field, index)
+    values = _node_values(w, lane(field, index))
     low, middle, high = run(_three, *values[::3])
-    steps = [0 if field[axis] is NOTHING else join([values[axis]] * 4, w.real) for axis in (1, 2)]
+    steps = [0 if _is_nothing(field[axis]) else join([values[axis]] * 4, w.real) for axis in (1, 2)]
     return [join([low, middle, high, high], w.real), *steps]
 
 
-def _add_to_stencil(w: Workspace, address: Value, planes: list[Value]) -> None:
-    for k, plane in enumerate(planes):
-        for node, value in zip(_stencil(w, w.shared, address, k), leaves(plane), strict=True):
+def _add_to_stencil(w: Workspace, grid: View, address: Value, across: Value, along_z: Value, field: Value) -> None:
+    """A plane at a time, which keeps the values in registers."""
+    values = _node_values(w, field)
+    for k, middle in enumerate(run(_three, *values[::3])):
+        plane = run(_spread, across, along_z[k], [middle, *values[1:3]])
+        for node, value in zip(_stencil(w, grid, address, k), leaves(plane), strict=True):
             w.add(node, value)
 
 
@@ -169,7 +175,7 @@ def scatter(w: Workspace, turn: Value, block: Value, x: Value, field: Value) -> 
     corner, weights, start = at(w, _corner, x), at(w, _weights, x), shared(w, turn)
     for i in range(w.filled(block, w.n)):
         address = _address(w, start, corner[i])
-        _add_to_stencil(w, address, run(_spread, lane(weights[0], i), lane(weights[1], i), _node_values(w, field, i)))
+        w.shared.update(_add_to_stencil, w, address, lane(weights[0], i), lane(weights[1], i), lane(field, i))
 
 
 @inline

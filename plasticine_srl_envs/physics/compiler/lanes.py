@@ -5,6 +5,7 @@ Vectors and matrices are Python lists of such values. Everything here runs while
 """
 
 import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -12,6 +13,7 @@ import taichi as ti
 from taichi._lib import core
 from taichi.lang import impl
 from taichi.lang.expr import Expr
+from taichi.lang.kernel_arguments import decl_ndarray_arg, decl_scalar_arg
 from taichi.lang.matrix import make_matrix
 
 from . import tracing
@@ -65,6 +67,40 @@ def run(equation: Callable[..., Any], *arguments: Value) -> Value:
     return tracing.evaluate(equation, arguments, operations)
 
 
+_function_numbers = itertools.count(2**20)  # Apart from those of Taichi's own.
+
+
+def call(body: Callable[..., None], memory: Any, *arguments: Value) -> None:
+    """Emit `body(memory, *arguments)` as a function, which LLVM inlines. It takes an array and lists of scalars.
+
+    A kernel reads an array's address anew after every store, which for all that LLVM knows has changed it. A
+    function has its own copy. So stores to neighbouring elements can also merge into wider ones.
+    """
+    runtime, no_source = impl.get_runtime(), core.DebugInfo("")
+    function = runtime.prog.create_function(core.FunctionKey("call", next(_function_numbers), 0))
+    caller, scalars = runtime.compiling_callable, [x for x in tracing.leaves(arguments) if isinstance(x, Expr)]
+
+    def declare(x: Value) -> Value:
+        return decl_scalar_arg(x.ptr.get_rvalue_type(), "", 0) if isinstance(x, Expr) else x
+
+    def define() -> None:
+        runtime.compiling_callable = function
+        try:
+            element = core.get_external_tensor_element_type(memory.ptr)
+            own = (
+                decl_ndarray_arg(element, 1, "", False, core.BoundaryMode.UNSAFE),
+                *tracing.map_leaves(declare, arguments),
+            )
+            function.finalize_params()
+            body(*own)
+        finally:
+            runtime.compiling_callable = caller
+
+    function.set_function_body(define)
+    passed = impl.make_expr_group([*core.get_external_tensor_real_func_args(memory.ptr, no_source), *scalars])
+    caller.ast_builder().insert_func_call(function, passed, no_source)
+
+
 def store(targets: Value, values: Value) -> None:
     """Assign nested lists, element by element."""
     for target, value in zip(tracing.leaves(targets), tracing.leaves(values), strict=True):
@@ -99,6 +135,8 @@ def cut(value: Value, length: int, real: Any) -> list[Value]:
 
 
 def total(value: Value) -> Value:
-    """The sum over the lanes."""
-    first, *others = entries(value)
-    return sum(others, first)
+    """The sum over the lanes, by adding halves."""
+    each, real = entries(value), value.ptr.get_rvalue_type().element_type()
+    while (half := len(each) // 2) > 1:
+        each = entries(vector(each[:half], real) + vector(each[half:], real))
+    return sum(each[1:], each[0])

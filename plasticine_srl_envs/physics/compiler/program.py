@@ -8,6 +8,7 @@ scratch memory of its own, so that threads need no atomics. A part may read what
 a later stage. The split does not depend on the batch or the number of threads, so results do not.
 """
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -17,7 +18,7 @@ from taichi.lang import impl
 from taichi.lang.expr import Expr
 from taichi.lang.matrix import make_matrix
 
-from .lanes import Value
+from .lanes import Value, call
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class Target:
         return {"real": self.real, "double": ti.f64, "int": ti.i32}[array.element]
 
 
-class _View:
+class View:
     """An array as one part sees it. Taichi gets it flat, or it would look up the shape at every access."""
 
     def __init__(self, memory: Any, array: Array, owner: Value, sizes: Mapping[str, Value]) -> None:
@@ -125,6 +126,16 @@ class _View:
     def at(self, offset: Value) -> Value:
         """The element this far into the whole array, whoever owns it."""
         return impl.subscript(None, self._memory, offset)
+
+    def update(self, body: Callable[..., None], w: "Workspace", *scalars: Value) -> None:
+        """`body(w, self, *scalars)`, but faster where that stores to many elements. It may use only `at`."""
+
+        def with_own(memory: Any, *own: Value) -> None:
+            view = copy.copy(self)
+            view._memory = memory
+            body(w, view, *own)
+
+        call(with_own, self._memory, *scalars)
 
 
 def unsigned(offset: Value) -> Value:
@@ -148,7 +159,7 @@ class Workspace:
         self.own_part = impl.expr_init(self.first_part + part)
         owners = {"env": impl.expr_init(env), "slot": slot, "part": self.own_part, None: 0}
         self._views = {
-            name: _View(arguments[name], array, owners[array.owner], sizes) for name, array in program.arrays.items()
+            name: View(arguments[name], array, owners[array.owner], sizes) for name, array in program.arrays.items()
         }
 
     def __getattr__(self, name: str) -> Any:

@@ -14,7 +14,8 @@ from ...support.isolation import own_settings
 from . import runtime, schedules
 from .program import Array, Program, Target
 
-_CPU_LANES = 16
+#: A block of float32 fills a register. Wider blocks would not fit the registers, and spill to memory.
+_CPU_LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
 # These bound the scratch memory, and keep every index into it within 30 bits.
 _MOST_SCRATCH_BYTES = 8 * 2**30
 _MOST_ELEMENTS = 2**30
