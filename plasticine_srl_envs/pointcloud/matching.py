@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from ..support import threads
 from ..support.threads import parallel_map
 
 _CELL = 64
@@ -29,17 +30,19 @@ def match(source: Tensor, target: Tensor) -> Tensor:
             f"Only clouds of one shape can be matched, not {tuple(source.shape)} and {tuple(target.shape)}."
         )
     clouds = (cloud.detach().cpu().double().numpy() for cloud in (source, target))
-    return torch.from_numpy(np.stack(parallel_map(_match, *clouds))).to(source.device)
+    shares = [max(1, threads.count() // len(source))] * len(source)
+    return torch.from_numpy(np.stack(parallel_map(_match, *clouds, shares))).to(source.device)
 
 
-def _match(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+def _match(source: np.ndarray, target: np.ndarray, share: int) -> np.ndarray:
+    """With a `share` of the threads."""
     levels = max(0, round(math.log2(len(source) / _CELL)))
     rows, columns = _sort_into_cells(levels, source, target)
-    _solve_cells(levels, source, rows, target, columns)
+    _solve_cells(levels, source, rows, target, columns, share)
     for turn in _TURNS if levels else ():
         (order,) = _sort_into_cells(levels, (source[rows] + target[columns]) @ turn)
         rows, columns = rows[order], columns[order]
-        _solve_cells(levels, source, rows, target, columns)
+        _solve_cells(levels, source, rows, target, columns, share)
     return rows[np.argsort(columns)]
 
 
@@ -61,7 +64,9 @@ def _sort_into_cells(levels: int, *clouds: np.ndarray) -> list[np.ndarray]:
     return orders
 
 
-def _solve_cells(levels: int, source: np.ndarray, rows: np.ndarray, target: np.ndarray, columns: np.ndarray) -> None:
+def _solve_cells(
+    levels: int, source: np.ndarray, rows: np.ndarray, target: np.ndarray, columns: np.ndarray, share: int
+) -> None:
     """Reorder `columns` within each cell, to pair them best with `rows`."""
     edges = _edges(len(rows), levels)
     sizes = np.diff(edges)
@@ -69,7 +74,11 @@ def _solve_cells(levels: int, source: np.ndarray, rows: np.ndarray, target: np.n
     a, b = (
         p - (np.add.reduceat(p, edges[:-1]) / sizes[:, None]).repeat(sizes, 0) for p in (source[rows], target[columns])
     )
-    for start, stop in itertools.pairwise(edges.tolist()):
-        cell = slice(start, stop)
-        cost = cdist(a[cell], b[cell], "sqeuclidean")
-        columns[cell] = columns[cell][linear_sum_assignment(cost - cost.min(0))[1]]
+    cells = [slice(start, stop) for start, stop in itertools.pairwise(edges.tolist())]
+
+    def solve(first: int) -> None:
+        for cell in cells[first::share]:
+            cost = cdist(a[cell], b[cell], "sqeuclidean")
+            columns[cell] = columns[cell][linear_sum_assignment(cost - cost.min(0))[1]]
+
+    parallel_map(solve, range(share))

@@ -56,9 +56,12 @@ def rest_torch() -> None:
 
 def parallel_map(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[_T]:
     """For functions that release the interpreter's lock. The threads end with the call, so none meets a fork."""
+    columns = [list(each) for each in arguments]
+    if len(columns[0]) == 1 or count() == 1:
+        return list(map(function, *columns))
     rest_torch()
     with ThreadPoolExecutor(count()) as pool:
-        return list(pool.map(function, *arguments))
+        return list(pool.map(function, *columns))
 
 
 if hasattr(os, "register_at_fork"):  # Torch's thread pool does not survive a fork, and would hang.
