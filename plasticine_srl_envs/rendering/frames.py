@@ -1,8 +1,12 @@
-"""Ray-traced frames: a shaded surface, soft shadows, the tools, and the target as a ghost."""
+"""Ray-traced frames: a shaded surface, soft shadows, the tools, and the target as a ghost.
+
+A first pass traces a coarse lattice of pixels. Each further pass halves its stride, and traces only where the colours
+around differ. A last pass smooths the edges.
+"""
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import taichi as ti
@@ -24,15 +28,14 @@ _LIGHT = (-0.40, 0.84, 0.3666)
 _CLAY, _GHOST = (0.90, 0.27, 0.10), (0.06, 0.52, 0.42)
 _MOVABLE, _FIXED = (0.10, 0.22, 0.62), (0.52, 0.54, 0.58)
 _FLOOR, _BEYOND = (0.86, 0.85, 0.82), (0.96, 0.96, 0.96)
-#: Pixels whose colour differs by this much from a neighbour's are traced again, four times.
-_EDGE = 0.2
-
-
-class Frame(NamedTuple):
-    """`color` is (height, width, 3) in uint8. `depth` is along the camera's axis; the ghost has none."""
-
-    color: np.ndarray
-    depth: np.ndarray
+_TRACE, _REFINE, _FINISH = range(3)
+#: Threads share a row in so many pieces.
+_PIECES = 32
+#: The first pass's rays lie at most this far apart where the camera looks, so that no tool slips between them.
+_DETAIL = 0.01
+#: Colours that differ by less than the first are blended. A pixel that differs from a neighbour by more than the
+#: second is traced twice more.
+_SMOOTH, _EDGE = 0.05, 0.2
 
 
 def _tool_color(tool: Tool) -> tuple[float, ...]:
@@ -45,7 +48,7 @@ def _lit(tools: Sequence[Tool], a: Mapping[str, Any], point: Value, normal: Valu
     light = ti.Vector(_LIGHT)
     facing = ti.max(normal.dot(light), 0.0)
     if facing > 0:
-        _, _, clearance = rays.trace_tools(tools, a["rows"], 0, point + 0.003 * normal, light, MISS)
+        _, _, clearance = rays.trace_tools(tools, a["tools"], 0, point + 0.003 * normal, light, MISS)
         voxel = a["clay_frame"][6]
         _, cover = volumes.trace(a["clay"], a["clay_frame"], point + voxel * (normal + light), light, 1 / light, MISS)
         facing *= clearance * (1 - ti.math.smoothstep(0.35, 1.0, cover))
@@ -57,7 +60,7 @@ def _shade(tools: Sequence[Tool], a: Mapping[str, Any], direction: Value) -> Val
     """The colour along a ray, ready for display, and how far the ray goes."""
     eye, reciprocal = triple(a["camera"], 0), rays.inverse(direction)
     floor = ti.select(direction[1] < -1e-6 and eye[1] > 0, ti.min(-eye[1] / direction[1], MISS), MISS)
-    distance, tool, _ = rays.trace_tools(tools, a["rows"], 0, eye, direction, floor)
+    distance, tool, _ = rays.trace_tools(tools, a["tools"], 0, eye, direction, floor)
     clay, _ = volumes.trace(a["clay"], a["clay_frame"], eye, direction, reciprocal, distance)
     distance = ti.min(distance, clay)
     point, normal, gloss = eye + distance * direction, ti.Vector([0.0, 1.0, 0.0]), 0.0
@@ -70,7 +73,7 @@ def _shade(tools: Sequence[Tool], a: Mapping[str, Any], direction: Value) -> Val
     else:
         for index, shape in ti.static(enumerate(tools)):
             if tool == index:
-                normal = ti.Vector(rays.tool_normal(shape, a["rows"], index, point)).normalized(1e-9)
+                normal = ti.Vector(rays.tool_normal(shape, a["tools"], index, point)).normalized(1e-9)
                 color, gloss = ti.Vector(_tool_color(shape)), 0.35
     if distance < MISS:
         sun = _lit(tools, a, point, normal)
@@ -88,49 +91,67 @@ def _shade(tools: Sequence[Tool], a: Mapping[str, Any], direction: Value) -> Val
 
 
 @inline
+def _drafted(a: Mapping[str, Any], row: Value, column: Value) -> Value:
+    return triple(a["draft"], 3 * (row * a["pitch"] + column))
+
+
+@inline
+def _between(a: Mapping[str, Any], row: Value, column: Value) -> Value:
+    """The mean colour of the nearest pixels of the pass before, and whether they differ too much to use it."""
+    down, right = row & a["stride"], column & a["stride"]
+    p, q, r, s = [_drafted(a, row + i * down, column + j * right) for i, j in [(-1, -1), (-1, 1), (1, -1), (1, 1)]]
+    spread = most(most(p, q), most(r, s)) - least(least(p, q), least(r, s))
+    return (p + q + r + s) * 0.25, spread.sum() > _SMOOTH
+
+
+@inline
 def _on_edge(a: Mapping[str, Any], row: Value, column: Value) -> Value:
-    here, contrast = triple(a["draft"], 3 * (row * a["width"] + column)), 0.0
-    for down, right in ti.static([(-1, 0), (1, 0), (0, -1), (0, 1)]):
-        other = ti.math.clamp(row + down, 0, a["height"] - 1) * a["width"] + ti.math.clamp(
-            column + right, 0, a["width"] - 1
-        )
-        contrast = most(contrast, ti.abs(triple(a["draft"], 3 * other) - here).sum())
-    return contrast > _EDGE
+    """The pixel's colour, whether it lies on an edge, and a step (down, right) across that."""
+    here, contrasts = _drafted(a, row, column), ti.Vector([0.0, 0.0, 0.0, 0.0])
+    for i, step in ti.static(enumerate([(-1, 0), (1, 0), (0, -1), (0, 1)])):
+        contrasts[i] = ti.abs(_drafted(a, most(row + step[0], 0), most(column + step[1], 0)) - here).sum()
+    vertical, level = most(contrasts[0], contrasts[1]), most(contrasts[2], contrasts[3])
+    return here, most(vertical, level) > _EDGE, ti.Vector([vertical > level, vertical <= level], ti.f32)
+
+
+@inline
+def _pixel(tools: Sequence[Tool], a: Mapping[str, Any], row: Value, column: Value) -> None:
+    color, across, needed, finish = ti.Vector([0.0, 0.0, 0.0]), ti.Vector([0.0, 0.0]), True, a["purpose"] == _FINISH
+    if a["purpose"] == _REFINE:
+        color, needed = _between(a, row, column)
+    elif finish:
+        color, needed, across = _on_edge(a, row, column)
+    pixel, samples = row * a["pitch"] + column, ti.select(needed, ti.select(finish, 2, 1), 0)
+    for i in range(samples):
+        aside = ti.select(finish, (2 * i - 1) / 3, 0.0)
+        direction = rays.pixel_ray(a["camera"], column + 0.5 + aside * across[1], row + 0.5 + aside * across[0])
+        shade, distance = _shade(tools, a, direction)
+        color = ti.select(finish, color + (shade - color) / (2 + i), shade)
+        a["depth"][pixel] = ti.min(distance * direction.dot(triple(a["camera"], 9)), FAR)
+    for channel in ti.static(range(3)):
+        if finish:
+            a["color"][3 * (row * a["columns"] + column) + channel] = ti.cast(255 * color[channel] + 0.5, ti.u8)
+        else:
+            a["draft"][3 * pixel + channel] = color[channel]
 
 
 @functools.cache
 def _kernel(tools: tuple[Tool, ...]) -> runtime.Kernel:
-    """Launched twice: for a draft with one ray a pixel, and then to finish it."""
+    """One pass, over so many `rows` and `columns` of pixels that lie a `stride` apart."""
 
     @inline
     def body(a: Mapping[str, Any]) -> None:
-        rays.fill_tool_rows(tools, a["state"], a["rows"], 0)
-        ti.loop_config(block_dim=256)
-        for pixel in range(a["width"] * a["height"]):
-            row = ti.raw_div(pixel, a["width"])
-            column, samples, color = pixel - row * a["width"], 1, ti.Vector([0.0, 0.0, 0.0])
-            if a["finish"]:
-                samples, color = 4 * ti.select(_on_edge(a, row, column), 1, 0), triple(a["draft"], 3 * pixel)
-            for i in range(samples):
-                u, v = (
-                    column + 0.5 + a["finish"] * (i * 0.25 - 0.375),
-                    row + 0.5 + a["finish"] * (i * 2 % 5 * 0.2 - 0.4),
-                )
-                direction = rays.pixel_ray(a["camera"], u, v)
-                shade, distance = _shade(tools, a, direction)
-                color += shade
-                if not a["finish"]:
-                    a["depth"][pixel] = ti.min(distance * direction.dot(triple(a["camera"], 9)), FAR)
-            for channel in ti.static(range(3)):
-                if a["finish"]:
-                    a["color"][3 * pixel + channel] = ti.cast(255 * color[channel] / (1 + samples) + 0.5, ti.u8)
-                else:
-                    a["draft"][3 * pixel + channel] = color[channel]
+        rays.fill_tool_rows(tools, a["state"], a["tools"], 0)
+        ti.loop_config(block_dim=32)
+        for index in range(a["rows"] * _PIECES):
+            row, piece = index // _PIECES, index % _PIECES
+            for column in range(piece * a["columns"] // _PIECES, (piece + 1) * a["columns"] // _PIECES):
+                if a["purpose"] != _REFINE or (row | column) & 1:
+                    _pixel(tools, a, row * a["stride"], column * a["stride"])
 
-    floats = ("camera", "state", "rows", "clay", "clay_frame", "ghost", "ghost_frame", "draft", "depth")
-    return runtime.Kernel(
-        body, dict.fromkeys(floats, ti.f32) | {"color": ti.u8}, ["width", "height", "finish"], simd=False
-    )
+    floats = ("camera", "state", "tools", "clay", "clay_frame", "ghost", "ghost_frame", "draft", "depth")
+    integers = ["purpose", "stride", "rows", "columns", "pitch"]
+    return runtime.Kernel(body, dict.fromkeys(floats, ti.f32) | {"color": ti.u8}, integers, simd=False)
 
 
 @functools.lru_cache(16)
@@ -141,27 +162,39 @@ def _ghost(goal: Footprint | None, device: torch.device) -> volumes.Volume:
 
 
 def draw(
-    simulator: Simulator, points: torch.Tensor, tools: torch.Tensor, camera: Camera, goal: Footprint | None = None
-) -> Frame:
-    """One world: points (n, 3) and its tools' state (k,), with the goal as a ghost."""
-    device, ghost = simulator.device, _ghost(goal, simulator.device)
+    simulator: Simulator,
+    points: torch.Tensor,
+    tools: torch.Tensor,
+    camera: Camera,
+    goal: Footprint | None = None,
+    depth: bool = False,
+) -> np.ndarray:
+    """One world: points (n, 3) and its tools' state (k,), with the goal as a ghost.
+
+    Gives colours (height, width, 3) in uint8, or each pixel's depth along the camera's axis. The ghost has none.
+    """
+    device, ghost = simulator.device, _ghost(None if depth else goal, simulator.device)
     empty = functools.partial(torch.empty, dtype=torch.float32, device=device)
-    size, clay = (camera.height, camera.width), volumes.from_points(points.to(device))
-    color, depth = empty(*size, 3, dtype=torch.uint8), empty(size)
+    strides = [each for each in (4, 2) if each < _DETAIL * camera.focal_length / camera.distance and not depth] + [1]
+    height, width = (-(-size // strides[0]) * strides[0] for size in (camera.height, camera.width))
+    clay = volumes.from_points(points.to(device))
     arguments = {
         "camera": rays.camera_row(camera).to(device),
         "state": tools.detach().to(device, torch.float32).contiguous(),
-        "rows": empty(len(simulator.tools), rays.TOOL_ROW),
+        "tools": empty(len(simulator.tools), rays.TOOL_ROW),
         "clay": clay.values,
         "clay_frame": clay.frame,
         "ghost": ghost.values,
         "ghost_frame": ghost.frame,
-        "draft": empty(*size, 3),
-        "depth": depth,
-        "color": color,
+        "draft": empty(height + 1, width + 1, 3),
+        "depth": empty(height + 1, width + 1),
+        "color": empty(camera.height, camera.width, 3, dtype=torch.uint8),
     }
+    passes = [
+        (_REFINE if each < strides[0] else _TRACE, each, height // each + 1, width // each + 1) for each in strides
+    ]
     with runtime.exclusive():
-        for finish in (0, 1):
-            integers = {"width": camera.width, "height": camera.height, "finish": finish}
+        for purpose, stride, rows, columns in passes + ([] if depth else [(_FINISH, 1, camera.height, camera.width)]):
+            integers = {"purpose": purpose, "stride": stride, "rows": rows, "columns": columns, "pitch": width + 1}
             _kernel(simulator.tools).launch(device, {}, {**arguments, **integers})
-    return Frame(color.cpu().numpy(), depth.cpu().numpy())
+    return (arguments["depth"][:-1, :-1].contiguous() if depth else arguments["color"]).cpu().numpy()

@@ -51,7 +51,7 @@ def from_points(points: torch.Tensor) -> Volume:
     """Each particle counts for the room that it has, so dense and sparse material look alike."""
     cloud = points.detach().cpu().numpy()
     sample = cloud[:: max(1, len(cloud) // 200)]
-    spacing = np.percentile(KDTree(cloud, balanced_tree=False).query(sample, [4])[0].clip(max=0.03), 80)
+    spacing = np.percentile(KDTree(cloud, 128, False, balanced_tree=False).query(sample, [4])[0].clip(max=0.03), 80)
     voxel = max(1.3 * float(spacing), float(np.ptp(cloud, axis=0).max()) / _MOST_VOXELS_A_SIDE, 0.004)
     low = cloud.min(0) - (_REACH + 1.5) * voxel
     shape = ((cloud.max(0) - low) / voxel).astype(int) + _REACH + 4

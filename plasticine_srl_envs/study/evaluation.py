@@ -262,7 +262,6 @@ def _draw(path: Path, chain: Chain, true: Tensor, reconstructed: Tensor, tools: 
     steps = np.unique(np.linspace(0, len(true) - 1, 4).round().astype(int))
     clouds = {"True": true, "Reconstructed, then simulated": reconstructed}
     rows = {
-        name: [draw(simulator, cloud[step], tools[step], camera).color for step in steps]
-        for name, cloud in clouds.items()
+        name: [draw(simulator, cloud[step], tools[step], camera) for step in steps] for name, cloud in clouds.items()
     }
     pictures.write_rows(path, rows, [f"Step {step}" for step in steps])

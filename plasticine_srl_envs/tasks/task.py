@@ -366,10 +366,10 @@ class Task:
 
         own, placed = getattr(state, "goals", None), camera_for(self.scene.camera, camera)
         frames = [
-            draw(self.simulator, state.points[i], state.tools[i], placed, own.footprints[i] if own else None)
+            draw(self.simulator, state.points[i], state.tools[i], placed, own.footprints[i] if own else None, depth)
             for i in range(state.batch)
         ]
-        return np.stack([frame.depth if depth else frame.color for frame in frames])
+        return np.stack(frames)
 
 
 _GIVEN = ("points", "tools", *CONSTANT)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support import make, make_vec
 
+from plasticine_srl_envs.rendering import frames
 from plasticine_srl_envs.rendering.camera import Camera
 
 ABOVE = Camera(look_at=(0.5, 0, 0.5), azimuth=0, elevation=90, distance=2, width=200, height=160)
@@ -47,3 +48,13 @@ def test_degenerate_and_scattered_clouds_are_drawn(points):
     env = make(render_mode="rgb_array", camera={"width": 32, "height": 32})
     env.reset(options={"points": points})
     assert env.render().std() > 5
+
+
+def test_a_frame_from_a_coarse_lattice_looks_like_one_with_a_ray_for_every_pixel(monkeypatch):
+    env = make("Rope", 4000, render_mode="rgb_array", camera={"width": 509, "height": 510})
+    env.reset()
+    blended = env.render()
+    monkeypatch.setattr(frames, "_DETAIL", 0)
+    errors = np.abs(blended.astype(int) - env.render()).max(-1)
+    assert 0 < errors.mean() < 0.1
+    assert (errors > 8).mean() < 1e-3
