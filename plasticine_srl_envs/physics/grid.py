@@ -315,9 +315,3 @@ def load_block(w: Workspace, rows: Any, block: Value) -> Value:
 def store_block(w: Workspace, rows: Any, block: Value, values: Value) -> None:
     for i in range(w.filled(block, w.n)):
         store(rows[block * w.lanes + i], lane(values, i))
-
-
-@inline
-def in_use(w: Workspace, block: Value) -> Value:
-    """One in the lanes that hold a particle, and zero in the spare ones."""
-    return vector([ti.cast(ti.select(block * w.lanes + i < w.n, 1, 0), w.real) for i in range(w.lanes)], w.real)

@@ -6,12 +6,12 @@ import taichi as ti
 
 from . import grid
 from .compiler.adjoints import adjoint
-from .compiler.lanes import Value, entries, inline, run, store, total, vector
+from .compiler.lanes import Value, entries, inline, run, store, vector
 from .compiler.program import Array, Phase, Program, Workspace
 from .grid import NODES, PARTICLES
 from .resolution import Resolution
 from .terms import Scalar, Tensor, absolute, array, maximum, minimum, plus, sqrt
-from .tools import Tools
+from .tools import Group, Tool, Tools
 
 #: The field that gives a particle's mass alone.
 _MASS = [[0, 0, 0, 1], *[grid.NOTHING] * 3]
@@ -35,12 +35,20 @@ def _nearer(squared_cells: Scalar, node: Tensor, goal_run: Tensor) -> Scalar:
     return minimum(squared_cells, x * x + y * y + beyond * beyond)
 
 
-def _distances(tools: Tools, x: Tensor, state: Tensor) -> list[Scalar]:
-    return [tool.distance(tool.pose(own), x) for tool, own in tools.each(state) if tool.action_scale]
+def _distance(tool: Tool, x: Tensor, state: Tensor) -> Scalar:
+    return tool.distance(tool.pose(state), x)
 
 
-def _tool_state(w: Workspace) -> Value:
-    return [ti.cast(value, w.real) for value in w.tools_in[()]]
+def _tool_state(w: Workspace, group: Group, i: Value) -> Value:
+    return [ti.cast(value, w.real) for value in w.tools_in.columns((), *group.state(i))]
+
+
+def _movable(w: Workspace) -> list[Group]:
+    return [group for group in w.tools.groups() if group.tool.action_scale]
+
+
+def _among_movable(group: Group, i: Value) -> Value:
+    return group.before.movable + i - group.start
 
 
 @inline
@@ -83,17 +91,19 @@ def _at_nodes(w: Workspace, block: Value) -> Value:
 
 @inline
 def _visit_particles(w: Workspace, _: Value, block: Value) -> None:
-    distances = run(partial(_distances, w.tools), _deposit(w, block), _tool_state(w))
-    for i, distance in ti.static(enumerate(distances)):
-        w.distances[i, block] = distance
+    x = _deposit(w, block)
+    for group in ti.static(_movable(w)):
+        for i in range(group.start, group.stop):
+            w.distances[_among_movable(group, i), block] = run(
+                partial(_distance, group.tool), x, _tool_state(w, group, i)
+            )
 
 
 @inline
 def _visit_nodes(w: Workspace, _: Value, block: Value) -> None:
     inputs = _at_nodes(w, block)
     summands = grid.at(w, _summands, *inputs)
-    for i in ti.static(range(3)):
-        w.add(w.sums[()][i], ti.cast(total(summands[i]), ti.f64))
+    w.add_up(w.sums[()], summands)
     w.raise_to(w.peak[()], ti.max(*entries(inputs[0])))
 
 
@@ -106,11 +116,14 @@ def _visit_nodes_adjoint(w: Workspace, _: Value, block: Value) -> None:
 @inline
 def _visit_particles_adjoint(w: Workspace, _: Value, block: Value) -> None:
     x = grid.load_block(w, w.points_in, block)
-    distances_bar = grid.load_block(w, w.distances_grad, block)
-    x_bar, tools_bar = run(adjoint(partial(_distances, w.tools)), x, _tool_state(w), distances_bar)
-    grid.store_block(w, w.points_grad, block, run(plus, x_bar, grid.slope(w, block, x, ti.static(_MASS))))
-    for sum_, bar in ti.static(zip(w.tools_grad[()], tools_bar)):  # noqa: B905
-        w.add(sum_, ti.cast(total(bar * grid.in_use(w, block)), ti.f64))
+    x_bar = grid.slope(w, block, x, ti.static(_MASS))
+    for group in ti.static(_movable(w)):
+        for i in range(group.start, group.stop):
+            distance_bar = w.distances_grad[_among_movable(group, i), block]
+            bars = run(adjoint(partial(_distance, group.tool)), x, _tool_state(w, group, i), distance_bar)
+            store(x_bar, run(plus, x_bar, bars[0]))
+            w.add_up(w.tools_grad.columns((), *group.state(i)), bars[1])
+    grid.store_block(w, w.points_grad, block, x_bar)
 
 
 @inline
@@ -150,7 +163,7 @@ def forward(r: Resolution, tools: Tools) -> Program:
 def backward(r: Resolution, tools: Tools) -> Program:
     arrays = {
         "sums_grad": Array("real", "env", (), 3, "input"),
-        "distances_grad": Array("real", "env", ("n",), tools.movable, "input"),
+        "distances_grad": Array("block", "env", (tools.movable, "blocks"), None, "input"),
         "points_grad": Array("real", "env", ("n",), 3, "output"),
         "tools_grad": Array("double", "env", (), tools.state_size, "sum"),
     }

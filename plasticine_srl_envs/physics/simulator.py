@@ -87,7 +87,8 @@ class Simulator:
     def measure(self, state: State, goals: Mapping[str, Tensor], particle_mass: Tensor) -> Measures:
         """Against each env's goal, from `footprints.pack`."""
         self.fields(state)
-        return Measures(*_Measure.apply(self, {**goals, "particle_mass": particle_mass}, state.points, state.tools))
+        sums, peak, blocks = _Measure.apply(self, {**goals, "particle_mass": particle_mass}, state.points, state.tools)
+        return Measures(sums, peak, blocks.flatten(2)[..., : state.points.shape[1]])
 
     def deposit(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The nodes that a cloud (n, 3) touches, and how many particles' worth each gets. Always in float64."""
@@ -153,12 +154,12 @@ class _Measure(torch.autograd.Function):
         ctx.save_for_backward(points, tools)
         out = simulator.run(measure.forward, points_in=points, tools_in=tools, **goals)
         ctx.mark_non_differentiable(out["peak"])
-        return out["sums"], out["peak"], out["distances"].flatten(2)[..., : points.shape[1]]
+        return out["sums"], out["peak"], out["distances"]
 
     @staticmethod
     @first_order
     def backward(ctx: Any, sums_grad: Tensor, _: Tensor, distances_grad: Tensor) -> tuple[Tensor | None, ...]:
         points, tools = ctx.saved_tensors
-        grads = {"sums_grad": sums_grad, "distances_grad": distances_grad.mT}
+        grads = {"sums_grad": sums_grad, "distances_grad": distances_grad.clone()}  # Blocks need aligned memory.
         out = ctx.simulator.run(measure.backward, points_in=points, tools_in=tools, **ctx.goals, **grads)
         return None, None, out["points_grad"].to(points), out["tools_grad"].to(tools)

@@ -53,8 +53,9 @@ def backward(r: Resolution, tools: Tools, to_constants: bool) -> Program:
         **{f"{name}_bar": Array("block", "slot", ("blocks",), size) for name, size in _FIELDS.items()},
         **{f"{name}_grad": Array("real", "env", ("n",), size, "output") for name, size in _FIELDS.items()},
         "momentum": Array("block", "part", ("node_blocks", last), 4),
+        "met": Array("block", "part", ("node_blocks", len(tools)), 3),
         "recorded_count": Array("int", "part", (last,)),
-        "placement_bar": Array("double", "part", (), sum(substep.placement_sizes(tools))),
+        "placement_bar": Array("double", "part", (len(tools),), _placement_size(tools)),
         "tools_out_grad": Array("double", "env", (), tools.state_size, "input"),
         "tools_grad": Array("double", "env", ("parts",), tools.state_size, "sum"),
         "actions_grad": Array("double", "env", ("parts",), tools.action_size, "sum"),
@@ -63,7 +64,7 @@ def backward(r: Resolution, tools: Tools, to_constants: bool) -> Program:
         arrays |= {
             "moduli_bar": Array("block", "slot", ("blocks",), 3),
             "material_grad": Array("real", "env", ("n",), 3, "output"),
-            "friction_grad": Array("double", "env", ("parts",), 1 + len(tools), "sum"),
+            "friction_grad": Array("double", "env", ("parts", 1 + len(tools)), None, "sum"),
         }
     reverse = [
         Phase(_load_adjoints, PARTICLES, last),
@@ -80,6 +81,10 @@ def backward(r: Resolution, tools: Tools, to_constants: bool) -> Program:
     return Program(arrays, [*_substeps(r), *reverse], constants, grid.counts(r))
 
 
+def _placement_size(tools: Tools) -> int:
+    return max(sum(tool.placement_sizes) for tool in tools)
+
+
 def _arrays(r: Resolution, tools: Tools, frames: int) -> dict[str, Array]:
     return {
         **grid.arrays(r),
@@ -87,13 +92,13 @@ def _arrays(r: Resolution, tools: Tools, frames: int) -> dict[str, Array]:
         **{name: Array("block", "slot", (frames, "blocks"), size) for name, size in _FIELDS.items()},
         "material_in": Array("real", "env", ("n",), 3, "input"),
         "moduli": Array("block", "slot", ("blocks",), 3),
-        "friction_in": Array("real", "env", (), 1 + len(tools), "input"),
+        "friction_in": Array("real", "env", (1 + len(tools),), None, "input"),
         "gravity": Array("real", None, (), 3, "input"),
         "softness": Array("real", None, (), None, "input"),
         "actions": Array("double", "env", (), tools.action_size, "input"),
         "tools_in": Array("double", "env", (), tools.state_size, "input"),
         "tool_state": Array("double", "part", (r.substeps + 1,), tools.state_size),
-        "placement": Array("real", "part", (r.substeps,), sum(substep.placement_sizes(tools))),
+        "placement": Array("real", "part", (r.substeps, len(tools)), _placement_size(tools)),
     }
 
 

@@ -18,11 +18,9 @@ from . import grid, nodes, particles
 from .compiler.adjoints import adjoint
 from .compiler.lanes import Value, inline, run, store, total
 from .compiler.program import Workspace
-from .compiler.tracing import leaves
 from .grid import at
-from .resolution import Resolution
-from .terms import Tensor, plus, split
-from .tools import Tools
+from .terms import plus, split
+from .tools import Group, Tool
 
 
 def _back(w: Workspace, equation: Any, *arguments: Value) -> Value:
@@ -67,27 +65,24 @@ def particles_to_grid_adjoint(w: Workspace, s: Value, block: Value) -> None:
 # ---- 2. Tools
 
 
-def placement_sizes(tools: Tools) -> list[int]:
-    """A *placement* is each tool's pose and then its motion, in one row."""
-    return [size for tool in tools for size in tool.placement_sizes]
+def _placement(row: Value, tool: Tool) -> list[Value]:
+    """A tool's pose and its motion. They stand in one row, which is long enough for any tool."""
+    return split(row, tool.placement_sizes)
 
 
-def _placement(w: Workspace, row: Value, index: int) -> list[Value]:
-    return split(row, placement_sizes(w.tools))[2 * index : 2 * index + 2]
-
-
-def _advance(tools: Tools, r: Resolution, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-    actions = split(action, [len(tool.action_scale) for tool in tools])
-    results = [tool.advance(r, own, part) for (tool, own), part in zip(tools.each(state), actions, strict=True)]
-    return list(leaves([result[0] for result in results])), list(leaves([result[1:] for result in results]))
+def _before_move(w: Workspace, s: Value, group: Group, i: Value) -> list[Value]:
+    """The state and the action of tool `i`."""
+    return [w.tool_state.columns(s, *group.state(i)), w.actions.columns((), *group.action(i))]
 
 
 @inline
 def move_tools(w: Workspace, s: Value, _: Value) -> None:
     """In float64, since poses summed in float32 drift. Each part moves a copy of its own."""
-    state, placement = at(w, partial(_advance, w.tools), w.tool_state[s], w.actions[()])
-    store(w.tool_state[s + 1], state)
-    store(w.placement[s], [ti.cast(value, w.real) for value in placement])
+    for group in ti.static(w.tools.groups()):
+        for i in range(group.start, group.stop):
+            state, pose, motion = at(w, group.tool.advance, *_before_move(w, s, group, i))
+            store(w.tool_state.columns(s + 1, *group.state(i)), state)
+            store(_placement(w.placement[s, i], group.tool), [ti.cast(value, w.real) for value in pose + motion])
     if ti.static(w.records):
         w.recorded_count[s] = w.listed_count[0]
 
@@ -95,45 +90,57 @@ def move_tools(w: Workspace, s: Value, _: Value) -> None:
 @inline
 def move_tools_adjoint(w: Workspace, s: Value, _: Value) -> None:
     """Each part carries its own share of the tools' adjoints, and the caller adds them up."""
-    state_bar, action_bar = _back(
-        w, partial(_advance, w.tools), w.tool_state[s], w.actions[()], w.tools_grad[w.part], w.placement_bar[()]
+    for group in ti.static(w.tools.groups()):
+        for i in range(group.start, group.stop):
+            _move_back(w, s, group, i)
+
+
+def _move_back(w: Workspace, s: Value, group: Group, i: Value) -> None:
+    state_sum, action_sum = (
+        w.tools_grad.columns(w.part, *group.state(i)),
+        w.actions_grad.columns(w.part, *group.action(i)),
     )
-    store(w.tools_grad[w.part], state_bar)
-    store(w.actions_grad[w.part], run(plus, w.actions_grad[w.part], action_bar))
-    store(w.placement_bar[()], [0] * w.placement_bar.row)
+    placed = w.placement_bar[i]
+    state_bar, action_bar = _back(
+        w, group.tool.advance, *_before_move(w, s, group, i), state_sum, *_placement(placed, group.tool)
+    )
+    store(state_sum, state_bar)
+    store(action_sum, [earlier + bar for earlier, bar in zip(action_sum, action_bar, strict=True)])
+    store(placed, [0] * len(placed))
 
 
 # ---- 3. Nodes
 
 
-def _contact(w: Workspace, s: Value, index: int, node: Value) -> list[Value]:
+def _contact(w: Workspace, s: Value, tool: Tool, i: Value, node: Value) -> list[Value]:
     """The arguments of `nodes.collide` after the velocity."""
-    return [*_placement(w, w.placement[s], index), w.friction_in[()][1 + index], node, w.softness[()]]
-
-
-def _collide(w: Workspace, index: int) -> Any:
-    return partial(nodes.collide, w.r, w.tools[index])
+    return [*_placement(w.placement[s, i], tool), w.friction_in[1 + i], node, w.softness[()]]
 
 
 @inline
-def _through_tools(w: Workspace, s: Value, node: Value, momentum: Value) -> Value:
-    """The nodes' velocity before each tool and after the last, and whether each tool reaches any of them."""
-    velocities, reached = w.zeros(len(w.tools) + 1, 3), [False for _ in w.tools]
-    store(velocities[0], at(w, nodes.fall, momentum, w.gravity[()]))
-    for i, tool in ti.static(enumerate(w.tools)):
-        pose, _ = _placement(w, w.placement[s], i)
-        reached[i] = total(run(partial(nodes.in_reach, w.r, tool), pose, node, w.softness[()])) > 0
-        store(velocities[i + 1], velocities[i])
-        if reached[i]:
-            store(velocities[i + 1], run(_collide(w, i), velocities[i], *_contact(w, s, i, node)))
-    return velocities, reached
+def _through_tools(w: Workspace, s: Value, block: Value, node: Value, momentum: Value, keep: bool) -> Value:
+    """The nodes' velocity after the last tool, and a bit for each tool that reaches any of them.
+
+    With `keep`, the velocity that each of those tools meets is kept for the adjoint.
+    """
+    u, reached = w.zeros(3), 0
+    store(u, at(w, nodes.fall, momentum, w.gravity[()]))
+    for tool, start, stop, _ in ti.static(w.tools.groups()):
+        for i in range(start, stop):
+            pose, __ = _placement(w.placement[s, i], tool)
+            if total(run(partial(nodes.in_reach, w.r, tool), pose, node, w.softness[()])) > 0:
+                reached |= 1 << i
+                if ti.static(keep):
+                    store(w.met[block, i], u)
+                store(u, run(partial(nodes.collide, w.r, tool), u, *_contact(w, s, tool, i, node)))
+    return u, reached
 
 
 @inline
 def _set_velocity(w: Workspace, s: Value, block: Value, momentum: Value) -> None:
     node = grid.coordinates(w, block)
-    velocities, _ = _through_tools(w, s, node, momentum)
-    grid.write_local(w, block, at(w, nodes.walls, velocities[-1], w.friction_in[()][0], node) + [0])  # noqa: RUF005
+    u, _ = _through_tools(w, s, block, node, momentum, False)
+    grid.write_local(w, block, at(w, nodes.walls, u, w.friction_in[0], node) + [0])  # noqa: RUF005
 
 
 @inline
@@ -151,30 +158,31 @@ def restore_nodes(w: Workspace, s: Value, block: Value) -> None:
         _set_velocity(w, s, block, w.momentum[block, s])
 
 
-def _add_up(w: Workspace, sums: Value, bars: Value) -> None:
-    """Add every lane's adjoint of values that all nodes share."""
-    for sum_, bar in zip(leaves(sums), leaves(bars), strict=True):
-        w.add(sum_, ti.cast(total(bar), ti.f64))
-
-
 @inline
 def update_nodes_adjoint(w: Workspace, s: Value, block: Value) -> None:
     """Linear in the adjoint, so each part does its own share and `collect_adjoint` adds them up."""
     if block * w.lanes < w.recorded_count[s]:
         node, momentum = grid.coordinates(w, block), w.momentum[block, s]
-        velocities, reached = _through_tools(w, s, node, momentum)
+        u, reached = _through_tools(w, s, block, node, momentum, True)
         u_bar = grid.read_shared(w, s + 1, block, w.own_part, 1)[:3]
-        at_walls = _back(w, nodes.walls, velocities[-1], w.friction_in[()][0], node, u_bar)
+        at_walls = _back(w, nodes.walls, u, w.friction_in[0], node, u_bar)
         store(u_bar, at_walls[0])
         if ti.static(w.to_constants):
-            _add_up(w, w.friction_grad[w.part][0], at_walls[1])
-        for i in ti.static(range(len(w.tools) - 1, -1, -1)):
-            if reached[i]:
-                bars = run(adjoint(_collide(w, i)), velocities[i], *_contact(w, s, i, node), u_bar)
-                store(u_bar, bars[0])
-                _add_up(w, _placement(w, w.placement_bar[()], i), bars[1:3])
-                if ti.static(w.to_constants):
-                    _add_up(w, w.friction_grad[w.part][1 + i], bars[3])
+            w.add_up(w.friction_grad[w.part, 0], at_walls[1])
+        for tool, start, stop, _ in ti.static(w.tools.groups()[::-1]):
+            for back in range(stop - start):
+                i = stop - 1 - back
+                if reached >> i & 1:
+                    bars = run(
+                        adjoint(partial(nodes.collide, w.r, tool)),
+                        w.met[block, i],
+                        *_contact(w, s, tool, i, node),
+                        u_bar,
+                    )
+                    store(u_bar, bars[0])
+                    w.add_up(_placement(w.placement_bar[i], tool), bars[1:3])
+                    if ti.static(w.to_constants):
+                        w.add_up(w.friction_grad[w.part, 1 + i], bars[3])
         grid.write_shared(w, s + 1, block, _back(w, nodes.fall, momentum, w.gravity[()], u_bar)[0])
 
 

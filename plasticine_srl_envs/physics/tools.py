@@ -171,10 +171,33 @@ class Tools(tuple[Tool, ...]):
     def movable(self) -> int:
         return sum(bool(tool.action_scale) for tool in self)
 
+    def groups(self) -> list["Group"]:
+        """Neighbours that differ in friction at most. A kernel loops over each group, so that it compiles once."""
+        keys = [tool.model_copy(update={"friction": 0}) for tool in self]
+        groups = (list(indices) for _, indices in itertools.groupby(range(len(self)), keys.__getitem__))
+        return [Group(self[first], first, first + 1 + len(rest), Tools(self[:first])) for first, *rest in groups]
+
     def each(self, state: Any) -> list[tuple[Tool, Any]]:
         """Each tool, with its own part of the last axis of `state`."""
         ends = itertools.accumulate(tool.state_size for tool in self)
         return [(tool, state[..., end - tool.state_size : end]) for tool, end in zip(self, ends, strict=True)]
+
+
+class Group(NamedTuple):
+    """The tools from `start` up to `stop`, which are all like `tool`, and those that come `before` them."""
+
+    tool: Tool
+    start: int
+    stop: int
+    before: Tools
+
+    def state(self, index: Any) -> tuple[Any, int]:
+        """Where one of them has its part of the tools' state, and how long that is."""
+        return self.before.state_size + (index - self.start) * self.tool.state_size, self.tool.state_size
+
+    def action(self, index: Any) -> tuple[Any, int]:
+        size = len(self.tool.action_scale)
+        return self.before.action_size + (index - self.start) * size, size
 
 
 def _extrusion(excess: Tensor) -> Scalar:

@@ -5,7 +5,7 @@ around differ. A last pass smooths the edges.
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..physics.compiler import runtime
 from ..physics.compiler.lanes import Value, inline
 from ..physics.footprints import Footprint
 from ..physics.simulator import Simulator
-from ..physics.tools import Tool
+from ..physics.tools import Tool, Tools
 from . import rays, volumes
 from .camera import Camera
 from .rays import MISS, least, most, square, triple
@@ -34,7 +34,7 @@ _PIECES = 32
 #: The first pass's rays lie at most this far apart where the camera looks, so that no tool slips between them.
 _DETAIL = 0.01
 #: Colours that differ by less than the first are blended. A pixel that differs from a neighbour by more than the
-#: second is traced twice more.
+#: second is traced three more times.
 _SMOOTH, _EDGE = 0.05, 0.2
 
 
@@ -43,7 +43,7 @@ def _tool_color(tool: Tool) -> tuple[float, ...]:
 
 
 @inline
-def _lit(tools: Sequence[Tool], a: Mapping[str, Any], point: Value, normal: Value) -> Value:
+def _lit(tools: Tools, a: Mapping[str, Any], point: Value, normal: Value) -> Value:
     """How much of the light reaches a point of a surface."""
     light = ti.Vector(_LIGHT)
     facing = ti.max(normal.dot(light), 0.0)
@@ -56,7 +56,7 @@ def _lit(tools: Sequence[Tool], a: Mapping[str, Any], point: Value, normal: Valu
 
 
 @inline
-def _shade(tools: Sequence[Tool], a: Mapping[str, Any], direction: Value) -> Value:
+def _shade(tools: Tools, a: Mapping[str, Any], direction: Value) -> Value:
     """The colour along a ray, ready for display, and how far the ray goes."""
     eye, reciprocal = triple(a["camera"], 0), rays.inverse(direction)
     floor = ti.select(direction[1] < -1e-6 and eye[1] > 0, ti.min(-eye[1] / direction[1], MISS), MISS)
@@ -71,9 +71,9 @@ def _shade(tools: Sequence[Tool], a: Mapping[str, Any], direction: Value) -> Val
     if clay < MISS:
         normal, color, gloss = volumes.normal(a["clay"], a["clay_frame"], point), ti.Vector(_CLAY), 0.12
     else:
-        for index, shape in ti.static(enumerate(tools)):
-            if tool == index:
-                normal = ti.Vector(rays.tool_normal(shape, a["tools"], index, point)).normalized(1e-9)
+        for shape, start, stop, __ in ti.static(tools.groups()):
+            if start <= tool < stop:
+                normal = ti.Vector(rays.tool_normal(shape, a["tools"], tool, point)).normalized(1e-9)
                 color, gloss = ti.Vector(_tool_color(shape)), 0.35
     if distance < MISS:
         sun = _lit(tools, a, point, normal)
@@ -106,25 +106,24 @@ def _between(a: Mapping[str, Any], row: Value, column: Value) -> Value:
 
 @inline
 def _on_edge(a: Mapping[str, Any], row: Value, column: Value) -> Value:
-    """The pixel's colour, whether it lies on an edge, and a step (down, right) across that."""
-    here, contrasts = _drafted(a, row, column), ti.Vector([0.0, 0.0, 0.0, 0.0])
-    for i, step in ti.static(enumerate([(-1, 0), (1, 0), (0, -1), (0, 1)])):
-        contrasts[i] = ti.abs(_drafted(a, most(row + step[0], 0), most(column + step[1], 0)) - here).sum()
-    vertical, level = most(contrasts[0], contrasts[1]), most(contrasts[2], contrasts[3])
-    return here, most(vertical, level) > _EDGE, ti.Vector([vertical > level, vertical <= level], ti.f32)
+    """The pixel's colour, and whether it lies on an edge."""
+    here, contrast = _drafted(a, row, column), 0.0
+    for down, right in ti.static([(-1, 0), (1, 0), (0, -1), (0, 1)]):
+        contrast = most(contrast, ti.abs(_drafted(a, most(row + down, 0), most(column + right, 0)) - here).sum())
+    return here, contrast > _EDGE
 
 
 @inline
-def _pixel(tools: Sequence[Tool], a: Mapping[str, Any], row: Value, column: Value) -> None:
-    color, across, needed, finish = ti.Vector([0.0, 0.0, 0.0]), ti.Vector([0.0, 0.0]), True, a["purpose"] == _FINISH
+def _pixel(tools: Tools, a: Mapping[str, Any], row: Value, column: Value) -> None:
+    color, needed, finish = ti.Vector([0.0, 0.0, 0.0]), True, a["purpose"] == _FINISH
     if a["purpose"] == _REFINE:
         color, needed = _between(a, row, column)
     elif finish:
-        color, needed, across = _on_edge(a, row, column)
-    pixel, samples = row * a["pitch"] + column, ti.select(needed, ti.select(finish, 2, 1), 0)
+        color, needed = _on_edge(a, row, column)
+    pixel, samples = row * a["pitch"] + column, ti.select(needed, ti.select(finish, 3, 1), 0)
     for i in range(samples):
-        aside = ti.select(finish, (2 * i - 1) / 3, 0.0)
-        direction = rays.pixel_ray(a["camera"], column + 0.5 + aside * across[1], row + 0.5 + aside * across[0])
+        right, down = ti.select(finish, ti.Vector([i * 0.35 - 0.35, i * 2 % 3 * 0.35 - 0.35]), 0.0)
+        direction = rays.pixel_ray(a["camera"], column + 0.5 + right, row + 0.5 + down)
         shade, distance = _shade(tools, a, direction)
         color = ti.select(finish, color + (shade - color) / (2 + i), shade)
         a["depth"][pixel] = ti.min(distance * direction.dot(triple(a["camera"], 9)), FAR)
@@ -136,7 +135,7 @@ def _pixel(tools: Sequence[Tool], a: Mapping[str, Any], row: Value, column: Valu
 
 
 @functools.cache
-def _kernel(tools: tuple[Tool, ...]) -> runtime.Kernel:
+def _kernel(tools: Tools) -> runtime.Kernel:
     """One pass, over so many `rows` and `columns` of pixels that lie a `stride` apart."""
 
     @inline

@@ -1,6 +1,5 @@
 """Rays against boxes and tools, for the kernels of `frames` and `sensors`. All in float32."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -9,8 +8,8 @@ import torch
 from taichi.lang import impl
 
 from ..physics.compiler.lanes import Value, entries, inline, run
-from ..physics.terms import Tensor, array, gradient, split
-from ..physics.tools import Tool
+from ..physics.terms import Tensor, array, gradient
+from ..physics.tools import Tool, Tools
 from .camera import Camera
 
 #: The distance of a ray that hits nothing.
@@ -27,28 +26,27 @@ def camera_row(camera: Camera) -> torch.Tensor:
     return torch.tensor(row, dtype=torch.float32)
 
 
-def _rows(tools: Sequence[Tool], state: Tensor) -> list[Tensor]:
-    rows = []
-    for tool, own in zip(tools, split(state, [tool.state_size for tool in tools]), strict=True):
-        # From far away along an axis, the distance to a tool tells how far it reaches that way.
-        pose, far = tool.pose(own), 100
-        sides = [
-            own[axis] + sign * (far + MARGIN - tool.distance(pose, own[:3] + sign * far * array(unit)))
-            for sign in (-1, 1)
-            for axis, unit in enumerate(np.eye(3, dtype=int).tolist())
-        ]
-        rows.append([*sides, *pose, *[0] * (TOOL_ROW - 6 - len(pose))])
-    return rows
+def _row(tool: Tool, state: Tensor) -> Tensor:
+    # From far away along an axis, the distance to a tool tells how far it reaches that way.
+    pose, far = tool.pose(state), 100
+    sides = [
+        state[axis] + sign * (far + MARGIN - tool.distance(pose, state[:3] + sign * far * array(unit)))
+        for sign in (-1, 1)
+        for axis, unit in enumerate(np.eye(3, dtype=int).tolist())
+    ]
+    return [*sides, *pose]
 
 
 @inline
-def fill_tool_rows(tools: Sequence[Tool], states: Value, rows: Value, env: Value) -> None:
+def fill_tool_rows(tools: Tools, states: Value, rows: Value, env: Value) -> None:
     """Work out one env's rows from its tools' state."""
-    size = ti.static(sum([tool.state_size for tool in tools]))
-    values = run(partial(_rows, tools), [states[env * size + i] for i in range(size)])
-    for t in ti.static(range(len(tools))):
-        for i in ti.static(range(TOOL_ROW)):
-            rows[(env * len(tools) + t) * TOOL_ROW + i] = values[t][i]
+    for group in ti.static(tools.groups()):
+        ti.loop_config(serialize=True)
+        for index in range(group.start, group.stop):
+            first = env * tools.state_size + group.state(index)[0]
+            values = run(partial(_row, group.tool), [states[first + i] for i in range(group.tool.state_size)])
+            for i, value in ti.static(enumerate(values)):
+                rows[(env * len(tools) + index) * TOOL_ROW + i] = value
 
 
 def least(a: Value, b: Value) -> Value:
@@ -107,18 +105,19 @@ def tool_normal(tool: Tool, rows: Value, row: Value, point: Value) -> list[Value
 
 
 @inline
-def trace_tools(tools: Sequence[Tool], rows: Value, env: Value, origin: Value, direction: Value, limit: Value) -> Value:
+def trace_tools(tools: Tools, rows: Value, env: Value, origin: Value, direction: Value, limit: Value) -> Value:
     """How far the ray gets, up to `limit`; which tool stops it, or −1; and how narrowly it passes them, from 0 to 1."""
     nearest, which, clearance, reciprocal = limit, -1, 1.0, inverse(direction)
-    for index, tool in ti.static(enumerate(tools)):
-        row = env * len(tools) + index
-        t, leave = through_box(rows, row * TOOL_ROW, origin, reciprocal)
-        steps = 0
-        while t < least(leave, nearest) and steps < 96:
-            distance = tool_distance(tool, rows, row, origin + t * direction)
-            clearance = ti.min(clearance, ti.max(distance, 0.0) / ti.min(0.08 * t + 1e-4, MARGIN))
-            if distance < 1e-4:
-                nearest, which, clearance = t, index, 0.0
-            t += ti.max(distance, 1e-4)
-            steps += 1
+    for tool, start, stop, _ in ti.static(tools.groups()):
+        for index in range(start, stop):
+            row = env * len(tools) + index
+            t, leave = through_box(rows, row * TOOL_ROW, origin, reciprocal)
+            steps = 0
+            while t < least(leave, nearest) and steps < 96:
+                distance = tool_distance(tool, rows, row, origin + t * direction)
+                clearance = ti.min(clearance, ti.max(distance, 0.0) / ti.min(0.08 * t + 1e-4, MARGIN))
+                if distance < 1e-4:
+                    nearest, which, clearance = t, index, 0.0
+                t += ti.max(distance, 1e-4)
+                steps += 1
     return nearest, which, clearance

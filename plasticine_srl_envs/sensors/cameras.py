@@ -13,7 +13,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ..physics.tools import Tool
+from ..physics.tools import Tool, Tools
 from ..pointcloud.chamfer import select
 from ..rendering.camera import Camera
 from ..support import limits
@@ -44,7 +44,7 @@ class _Cameras(Sensor):
             state = points[:, 0]  # It is not read, but a kernel takes no empty array.
         radius = (self.volume / points.shape[1]) ** (1 / 3)
         with own_settings(device=points.device):
-            return [shown_particles(points, tuple(tools), state, camera, radius) for camera in self.cameras]
+            return [shown_particles(points, Tools(tools), state, camera, radius) for camera in self.cameras]
 
 
 class CameraPoints(_Cameras):

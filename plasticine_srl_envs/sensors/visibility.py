@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..physics.compiler import runtime
 from ..physics.compiler.lanes import Value, inline
-from ..physics.tools import Tool
+from ..physics.tools import Tools
 from ..rendering import rays
 from ..rendering.camera import Camera
 from ..rendering.rays import square, triple
@@ -20,7 +20,7 @@ from ..rendering.rays import square, triple
 _NO_KEY = 2**63 - 1
 
 
-def shown_particles(points: Tensor, tools: tuple[Tool, ...], state: Tensor, camera: Camera, radius: float) -> Tensor:
+def shown_particles(points: Tensor, tools: Tools, state: Tensor, camera: Camera, radius: float) -> Tensor:
     """The index of the particle in each pixel (batch, height, width), or −1."""
     device, (batch, n, _) = points.device, points.shape
     shown = torch.full((batch, camera.height, camera.width), _NO_KEY, dtype=torch.int64, device=device)
@@ -53,7 +53,7 @@ def _draw_ball(a: Mapping[str, Any], env: Value, p: Value) -> None:
 
 
 @inline
-def _shown(tools: tuple[Tool, ...], a: Mapping[str, Any], pixel: Value) -> Value:
+def _shown(tools: Tools, a: Mapping[str, Any], pixel: Value) -> Value:
     """The pixel's nearest particle, unless a tool hides it."""
     p = ti.cast(a["shown"][pixel], ti.i32)
     if ti.static(len(tools) > 0):  # noqa: SIM102
@@ -66,7 +66,7 @@ def _shown(tools: tuple[Tool, ...], a: Mapping[str, Any], pixel: Value) -> Value
 
 
 @functools.cache
-def _kernel(tools: tuple[Tool, ...]) -> runtime.Kernel:
+def _kernel(tools: Tools) -> runtime.Kernel:
     @inline
     def body(a: Mapping[str, Any]) -> None:
         ti.loop_config(block_dim=256)

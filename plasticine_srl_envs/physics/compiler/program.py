@@ -18,7 +18,8 @@ from taichi.lang import impl
 from taichi.lang.expr import Expr
 from taichi.lang.matrix import make_matrix
 
-from .lanes import Value, call
+from .lanes import Value, call, total
+from .tracing import leaves
 
 
 @dataclass(frozen=True)
@@ -115,13 +116,18 @@ class View:
         self._extents = [sizes[axis] if isinstance(axis, str) else axis for axis in array.shape]
 
     def __getitem__(self, index: Value) -> Value:
+        return self.at(self._offset(index)) if self.row is None else self.columns(index, 0, self.row)
+
+    def columns(self, index: Value, first: Value, count: int) -> list[Value]:
+        """A part of a row."""
+        start = impl.expr_init(unsigned(self._offset(index) * self.row + first))
+        return [self.at(start + column) for column in range(count)]
+
+    def _offset(self, index: Value) -> Value:
         offset = self._owner
         for extent, position in zip(self._extents, index if isinstance(index, tuple) else (index,), strict=True):
             offset = offset * extent + position
-        if self.row is None:
-            return self.at(offset)
-        first = impl.expr_init(unsigned(offset * self.row))
-        return [self.at(first + column) for column in range(self.row)]
+        return offset
 
     def at(self, offset: Value) -> Value:
         """The element this far into the whole array, whoever owns it."""
@@ -188,6 +194,11 @@ class Workspace:
         before = impl.expr_init(target)
         target._assign(before + value)
         return before
+
+    def add_up(self, sums: Value, blocks: Value) -> None:
+        """Add all the lanes of each block to its sum, which is a double."""
+        for sum_, block in zip(leaves(sums), leaves(blocks), strict=True):
+            self.add(sum_, ti.cast(total(block), ti.f64))
 
     def raise_to(self, target: Value, value: Value) -> None:
         """Like `add`, for a maximum."""
