@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-all lint bench
+.PHONY: install demo test test-all lint bench bench-gpu
 
 install: .venv/installed
 
@@ -33,6 +33,11 @@ lint: install
 bench: install .venv-genesis/installed
 	$(BIN)/python benchmarks/speed.py --genesis .venv-genesis/bin/python
 	$(BIN)/python benchmarks/glue.py
+
+bench-gpu: install
+	$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch finds no CUDA device.")'
+	$(PYTEST) tests/test_cuda.py
+	$(BIN)/python benchmarks/gpu.py
 
 .venv-genesis/installed: | install
 	$(PYTHON) -m venv .venv-genesis

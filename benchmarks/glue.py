@@ -1,4 +1,4 @@
-"""Where the time of each long job goes, at 8,192 particles. Writes its table in docs/performance.md."""
+"""Where the time of each long job goes. Writes its table in docs/performance.md."""
 
 import collections
 import signal
@@ -14,7 +14,7 @@ from plasticine_srl_envs.representation import Training, methods
 from plasticine_srl_envs.representation.building import build_method
 from plasticine_srl_envs.representation.trainer import Trainer
 from plasticine_srl_envs.study.collection import Collection, collect
-from plasticine_srl_envs.wrappers import LearnedObservation
+from plasticine_srl_envs.wrappers import KeypointObservation, LearnedObservation
 
 #: A moment belongs to the innermost frame that is in one of these, or to glue if one of ours comes first.
 WORK = {
@@ -25,7 +25,7 @@ WORK = {
         "representation/arithmetic.py",
         "torch/optim/",
         "_engine_run_backward",
-        "mbpo.py:forward",
+        "policies.py:forward",
         "td3/",
     ),
     "Neighbours, matching, regulator": ("pointcloud/chamfer.py", "pointcloud/matching.py", "nonpenetration.py"),
@@ -69,11 +69,13 @@ if __name__ == "__main__":
     dataset, checkpoint = trained()
     env, settings = LearnedObservation(make(n=8192), checkpoint), Training(init=checkpoint, device="cpu")
     td3, mbpo = TD3Agent(env, seed=0, episodes=6, random_steps=0).learn(1), MBPO(env, seed=0).learn(1)
+    on_random = MBPO(KeypointObservation(make("RandomRope", None)), seed=0).learn(1)
     trainer = Trainer(dataset, build_method(dataset, methods.DiffSRL, settings), settings)
     with tempfile.TemporaryDirectory() as folder:
         jobs = {
             "TD3, 5 episodes": lambda: td3.learn(5),
             "MBPO, 3 episodes": lambda: mbpo.learn(3),
+            "MBPO on RandomRope, 20 updates": lambda: on_random.learn(20),
             "Collecting 150 windows": lambda: collect("Rope", Path(folder), Collection(windows=150)),
             "A DiffSRL epoch of 100 windows": lambda: [trainer.update() for _ in range(trainer.steps_per_epoch)],
         }

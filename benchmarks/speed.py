@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
 
 import gymnasium as gym
 import numpy as np
@@ -38,8 +38,8 @@ from plasticine_srl_envs.storage.datasets import Dataset
 from plasticine_srl_envs.study.collection import Collection, collect
 from plasticine_srl_envs.study.recipes import Simulation
 from plasticine_srl_envs.support import threads
-from plasticine_srl_envs.tasks.names import TASKS
-from plasticine_srl_envs.wrappers import CameraObservation, LearnedObservation, SB3VecEnv
+from plasticine_srl_envs.tasks.names import RANDOM_TASKS, TASKS
+from plasticine_srl_envs.wrappers import CameraObservation, KeypointObservation, LearnedObservation, SB3VecEnv
 
 WORK = HERE.parent / "build" / "benchmarks"
 
@@ -66,18 +66,6 @@ def peak_megabytes(statement):
     return int(output_of(sys.executable, "-c", code, env=env)) / 1024
 
 
-def seconds_to_first_step():
-    code = "import gymnasium as gym; env = gym.make('plasticine_srl_envs:PlasticineRope-v0', n_particles=10_000); "
-    code += "env.reset(); env.step(env.action_space.sample()); import time; print(time.time())"
-    with tempfile.TemporaryDirectory() as cache:
-        for _ in ("cold", "warm"):
-            start = time.time()
-            yield (
-                float(output_of(sys.executable, "-c", code, env=os.environ | {"TI_OFFLINE_CACHE_FILE_PATH": cache}))
-                - start
-            )
-
-
 def simulator(timed, genesis):
     def peer(mode):
         return min(float(output_of(genesis, HERE / "genesis_rope.py", mode, str(n))) for n in {1, threads.cores()})
@@ -86,45 +74,91 @@ def simulator(timed, genesis):
     rope, chopsticks = make(), make("Chopsticks")
     single, task = step_times(rope, episodes=30), rope.unwrapped.task
     rows = [
-        ("`env.step`, with reward and observation", single.mean(), 0.05, forward),
-        ("The same, in the last ten steps", single[-10:].mean(), 0.065, None),
-        ("The same, Chopsticks", step_times(chopsticks, episodes=30).mean(), 0.065, None),
-        ("`make_vec` of 8, per env", step_times(make(envs=8), episodes=2).mean(), 0.035, None),
-        ("`SB3VecEnv` of 8, per env", step_times(SB3VecEnv(make(envs=8)), task, 2).mean(), 0.035, None),
-        ("Step, loss and backward, per step", milliseconds(lambda: with_gradient(task), 3) / 50, 0.2, backward),
-        ("The same, Chopsticks", milliseconds(lambda: with_gradient(chopsticks.unwrapped.task), 3) / 50, 0.26, None),
+        ("`env.step`, with reward and observation", single.mean(), forward),
+        ("The same, in the last ten steps", single[-10:].mean(), None),
+        ("The same, Chopsticks", step_times(chopsticks, episodes=30).mean(), None),
+        ("`make_vec` of 8, per env", step_times(make(envs=8), episodes=2).mean(), None),
+        ("`SB3VecEnv` of 8, per env", step_times(SB3VecEnv(make(envs=8)), task, 2).mean(), None),
+        ("Step, loss and backward, per step", milliseconds(lambda: with_gradient(task), 3) / 50, backward),
+        ("The same, Chopsticks", milliseconds(lambda: with_gradient(chopsticks.unwrapped.task), 3) / 50, None),
     ]
     cells = [
-        (name, timed(ms), f"{goal} Y", *((timed(other), f"{other / ms:.0f}×") if other else ("", "")))
-        for name, ms, goal, other in rows
+        (name, timed(ms), *((timed(other), f"{other / ms:.0f}×") if other else ("", ""))) for name, ms, other in rows
     ]
     extra = peak_megabytes("with_gradient(make().unwrapped.task)") - peak_megabytes("step_times(make(), episodes=1)")
-    cells.append(("Memory for gradients over 50 steps, compiling included", f"{extra:.0f} MB", "200 MB", "", ""))
-    cells.append(
-        (
-            "Process start to first step, cold / warm cache",
-            "{:.1f} s / {:.1f} s".format(*seconds_to_first_step()),
-            "15 s / 4 s",
-            "",
-            "",
-        )
+    cells.append(("Memory for gradients over 50 steps, compiling included", f"{extra:.0f} MB", "", ""))
+    return table(["Rope, 10,000 particles", "Ours", "Genesis 1.4.5", "Ratio"], cells)
+
+
+def random(_, __):
+    rows = []
+    for name in RANDOM_TASKS:
+        env, envs = make(name, None), make(name, None, 64)
+        task, steps = envs.task, envs.task.episode_steps
+        times = [
+            step_times(env).mean(),
+            step_times(KeypointObservation(env)).mean(),
+            step_times(envs, episodes=2).mean(),
+            milliseconds(functools.partial(with_gradient, task, task.reset(64, generator=0)), 2) / steps / 64,
+            milliseconds(env.reset, 50),
+        ]
+        rows.append((name, *(f"{ms:.2f} ms" for ms in times)))
+    return table(
+        ["256 particles", "`env.step`", "With keypoints", "Each env of 64", "The same, with backward", "`reset`"], rows
     )
-    return table(["Rope, 10,000 particles", "Ours", "Goal", "Genesis 1.4.5", "Ratio"], cells)
+
+
+def start(_, __):
+    ball = {"shape": "sphere", "radius": 0.03, "action_scale": [0.01] * 3}
+    lump = {"lump": {"shape": "sphere", "radius": 0.1, "center": [0.5, 0.1, 0.5]}}
+
+    def many(growth):
+        tools = {
+            f"t{i}": ball | {"radius": 0.03 + growth * i, "position": [0.1 + 0.05 * i, 0.1, 0.2]} for i in range(16)
+        }
+        return {"bodies": lump, "tools": tools, "target": {"bodies": lump}}
+
+    step = "import gymnasium as gym; env = gym.make('plasticine_srl_envs:Plasticine-v0', task={!r}); env.reset(); "
+    step += "env.step(env.action_space.sample())"
+    gradient = "import torch; from plasticine_srl_envs.tasks.task import Task; task = Task({!r}); "
+    gradient += "task.reward(task.step(task.reset(), torch.zeros(1, task.action_size).requires_grad_())).backward()"
+    tasks = {
+        "Rope": "Rope",
+        "RandomShape": "RandomShape",
+        "16 tools that are alike": many(0),
+        "16 that differ": many(1e-4),
+    }
+
+    def cold_and_warm(code):
+        with tempfile.TemporaryDirectory() as cache:
+            env = os.environ | {"TI_OFFLINE_CACHE_FILE_PATH": cache}
+            run = functools.partial(subprocess.run, [sys.executable, "-c", code], env=env, check=True)
+            return "{:.1f} s / {:.1f} s".format(*timeit.repeat(run, repeat=2, number=1))
+
+    rows = [(name, *(cold_and_warm(code.format(task)) for code in (step, gradient))) for name, task in tasks.items()]
+    return table(["A whole process, with a cold / warm cache", "One step", "One step and its gradient"], rows)
 
 
 def scaling(timed, _):
     sizes, rows = (
-        [(1000, 0), (3000, 0), (10_000, 0), (30_000, 0), (100_000, 0), (10_000, 3), (10_000, 16), (10_000, 64)],
+        [
+            (1000, 0),
+            (3000, 0),
+            (10_000, 0),
+            (30_000, 0),
+            (100_000, 0),
+            (500, 64),
+            (10_000, 3),
+            (10_000, 16),
+            (10_000, 64),
+        ],
         [],
     )
-    small, large = mean_steps([make(n=1000), make()], 25)
-    ratio = f"\n\nA step at 1,000 particles costs {small / large:.3f} of one at 10,000."
     for n, envs in sizes:
-        ms = {(1000, 0): small, (10_000, 0): large}.get((n, envs))
-        ms = ms or step_times(make(n=n, envs=envs), episodes=max(1, 50_000 // n // max(envs, 1))).mean()
+        ms = step_times(make(n=n, envs=envs), episodes=max(1, 50_000 // n // max(envs, 1))).mean()
         memory = peak_megabytes(f"step_times(make(n={n}, envs={envs}), episodes=1, steps=3)")
         rows.append((f"{n:,}", envs or 1, timed(ms), f"{ms / n * 1e6:.0f} ns", f"{memory:.0f} MB"))
-    return table(["Particles", "Envs", "Step, per env", "Per particle", "Peak memory of the process"], rows) + ratio
+    return table(["Particles", "Envs", "Step, per env", "Per particle", "Peak memory of the process"], rows)
 
 
 def tasks(timed, _):
@@ -223,7 +257,7 @@ def workers(timed, _):
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (simulator, scaling, workers, tasks, networks)}
+    sections = {section.__name__: section for section in (simulator, random, scaling, start, workers, tasks, networks)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
     parser.add_argument("--genesis", metavar="PYTHON", help="the Python of an environment that has Genesis")

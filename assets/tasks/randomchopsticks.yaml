@@ -6,12 +6,12 @@ n_particles: 256
 episode_steps: 25
 softness: 300
 material: {youngs_modulus: 8000, yield_stress: 300..400}
-gravity: [0, -100, 0]
+gravity: [0, -70, 0]
 floor_friction: 1
 bodies:
   rope:
     shape: rope
-    length: 0.36..0.4
+    length: 0.4..0.44
     radius: 0.045
     center: [0.38..0.62, 0.1, 0.4..0.6]
     bends: [-40..40, -40..40]
@@ -22,14 +22,14 @@ tools:
     shape: chopsticks
     length: 0.2
     radius: 0.04
-    gap: 0.1
+    gap: 0.11
     position: [0.5, 0.4, 0.5]
     friction: 10
-    action_scale: [0.03, 0.03, 0.03, 0, 0.15, 0, 0.02]
+    action_scale: [0.03, 0.03, 0.03, 0, 0.2, 0, 0.02]
 target:
   changes:
-    rope: {center: [0.4..0.6, 0.15..0.2, 0.4..0.6], yaw: 30..150, on_floor: false}
-success: 0.8
+    rope: {center: [0.4..0.6, 0.15..0.2, 0.4..0.6], yaw: 10..170, on_floor: false}
+success: 0.75
 loss: {density: 0, sdf: 0, contact: 0, keypoints: 10, grip: 5}
 grips:
   - {tool: chopsticks, keypoints: [1, 2], at: [0, -0.18, -0.08]}
