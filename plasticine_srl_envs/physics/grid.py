@@ -19,7 +19,7 @@ from .compiler.lanes import Value, cut, entries, inline, join, lane, run, store,
 from .compiler.program import Array, Phase, View, Workspace, items, once, unsigned
 from .compiler.tracing import leaves
 from .resolution import Resolution
-from .terms import Scalar, Tensor, array, floor
+from .terms import Scalar, Tensor, array, floor, where
 
 #: Zero in all four components.
 NOTHING = (0, 0, 0, 0)
@@ -242,21 +242,26 @@ def listed_in(w: Workspace, block: Value) -> Value:
     return w.filled(block, w.listed_count[0])
 
 
-def _listed(w: Workspace, block: Value, index: Value) -> Value:
-    return ti.cast(lane(w.listed[block], index), ti.i32)
+@inline
+def _listed(w: Workspace, block: Value) -> Value:
+    """The node in each lane. Spare lanes repeat the first, so that all can be moved at once, in registers."""
+    count, nodes = listed_in(w, block), [ti.cast(node, ti.i32) for node in entries(w.listed[block])]
+    return [ti.select(i < count, nodes[i], nodes[0]) for i in range(w.lanes)]
+
+
+def _in_use(lanes: Scalar, count: Scalar, values: Tensor) -> Tensor:
+    return where(lanes < count, values, 0)
 
 
 @inline
 def read_shared(w: Workspace, turn: Value, block: Value, first_part: Value, parts: Value) -> Value:
-    """The sum (4,) of some parts' shared grids at a block of listed nodes."""
-    values = w.zeros(4)
-    for i in range(listed_in(w, block)):
-        node = _listed(w, block, i)
-        value = w.shared.at(shared(w, turn, first_part) + node)
-        for other in range(1, parts):
-            value = value + w.shared.at(shared(w, turn, first_part + other) + node)
-        store(lane(values, i), entries(value))
-    return values
+    """The sum (4,) of some parts' shared grids at a block of listed nodes, and zero in spare lanes."""
+    nodes = _listed(w, block)
+    sums = [w.shared.at(shared(w, turn, first_part) + node) for node in nodes]
+    for part in range(first_part + 1, first_part + parts):
+        store(sums, [sums[i] + w.shared.at(shared(w, turn, part) + nodes[i]) for i in range(w.lanes)])
+    values = [vector(lane(sums, component), w.real) for component in range(4)]
+    return run(_in_use, vector(range(w.lanes), w.real), ti.cast(listed_in(w, block), w.real), values)
 
 
 @inline
@@ -266,10 +271,16 @@ def collect(w: Workspace, turn: Value, block: Value) -> Value:
     return read_shared(w, turn, block, w.first_part, w.parts)
 
 
+def _put(w: Workspace, grid: View, nodes: Value, values: Value) -> None:
+    """The first lane comes last, so that it overwrites the spare ones."""
+    store([grid.at(node) for node in nodes[::-1]], [vector(each, w.real) for each in values[::-1]])
+
+
 @inline
-def _write(w: Workspace, grid: Any, start: Value, block: Value, values: Value) -> None:
-    for i in range(listed_in(w, block)):
-        store(grid.at(start + _listed(w, block, i)), vector(lane(values, i), w.real))
+def _write(w: Workspace, grid: View, start: Value, block: Value, values: Value) -> None:
+    grid.update(
+        _put, w, [start + node for node in _listed(w, block)], [lane(values, i) for i in ti.static(range(w.lanes))]
+    )
 
 
 def write_shared(w: Workspace, turn: Value, block: Value, values: Value) -> None:
@@ -284,8 +295,7 @@ def write_local(w: Workspace, block: Value, values: Value) -> None:
 def _clear_nodes(w: Workspace, _: Value, block: Value) -> None:
     for turn in range(2):
         write_shared(w, turn, block, NOTHING)
-    for i in range(listed_in(w, block)):
-        node = _listed(w, block, i)
+    for node in ti.static(_listed(w, block)):
         w.cell_seen[node], w.node_seen[node] = 0, 0
 
 
