@@ -1,23 +1,18 @@
-"""The sparse grid, and transfers between it and a block of particles.
+"""The sparse grid.
 
 Grids are stored densely, but each part lists the nodes that its particles touch (about 1%) and
 visits only those. A part has two `shared` grids, which it scatters into by turns while other parts
 read the one before, and a `local` grid to gather from.
-
-`scatter` and `gather` are each other's adjoints with respect to the values; `slope` is the adjoint
-of both with respect to the particles' positions. All three factor the 27 weights by axis.
 """
 
-import itertools
 from functools import partial
 from typing import Any
 
 import taichi as ti
 
 from . import particles
-from .compiler.lanes import Value, cut, entries, inline, join, lane, run, store, total, vector
+from .compiler.lanes import Value, entries, inline, lane, run, store, vector
 from .compiler.program import Array, Phase, View, Workspace, items, once, unsigned
-from .compiler.tracing import leaves
 from .resolution import Resolution
 from .terms import Scalar, Tensor, array, floor, where
 
@@ -53,155 +48,26 @@ def shared(w: Workspace, turn: Value, part: Value = None) -> Value:
     return (2 * (w.own_part if part is None else part) + (turn & 1)) * w.r.nodes
 
 
-def _own(w: Workspace) -> Value:
+def local(w: Workspace) -> Value:
     """Where the part's local grid starts."""
     return w.own_part * w.r.nodes
 
 
-# ---- Particles' stencils
-
-
-def _corner(r: Resolution, x: Tensor) -> Scalar:
+def corner_of(r: Resolution, x: Tensor) -> Scalar:
     """The index of the stencil's first node, as a float."""
     return (particles.centre_node(r, x) - 1) @ array(r.strides)
 
 
 @inline
-def _address(w: Workspace, start: Value, corner: Value) -> Value:
+def address_of(w: Workspace, start: Value, corner: Value) -> Value:
     """Whatever the particle's position, NaN included, its stencil stays inside the grid."""
     inside = ti.min(ti.cast(ti.cast(corner, ti.i32), ti.u32), ti.u32(w.r.nodes - 2 - 2 * ti.static(sum(w.r.strides))))
     return unsigned(start + ti.cast(inside, ti.i32))
 
 
-def _stencil(w: Workspace, grid: Any, address: Value, k: int) -> list[Value]:
-    """The nine nodes of one of a stencil's planes of equal z."""
-    x_stride, y_stride, _ = w.r.strides
-    return [grid.at(address + (i * x_stride + j * y_stride + k)) for i, j in itertools.product(range(3), repeat=2)]
-
-
-def _planes(w: Workspace, address: Value) -> list[Value]:
-    """A stencil of the local grid (3, 3), with its planes side by side in each vector. Nodes along z are neighbours
-    in memory, so each is one load. A fourth plane fills the vector, and nothing is made of it."""
-    lines = [join(line, w.real) for line in zip(*(_stencil(w, w.local, address, k) for k in range(4)), strict=True)]
-    return [lines[:3], lines[3:6], lines[6:]]
-
-
-def _apart(w: Workspace, wide: list[Value]) -> list[Value]:
-    return [cut(each, 4, w.real)[:3] for each in wide]
-
-
 def at(w: Workspace, equation: Any, *arguments: Value) -> Value:
     """Emit an equation whose first argument is the resolution."""
     return run(partial(equation, w.r), *arguments)
-
-
-def _weights(r: Resolution, x: Tensor) -> list[Tensor]:
-    """w(oₓ) w(o_y) (3, 3), and w(o_z) (3,)."""
-    along_x, along_y, along_z = particles.weights(r, x)
-    return [along_x[:, None] * along_y, along_z]
-
-
-def _three(constant: Tensor, step: Tensor) -> list[Tensor]:
-    return [constant - step, constant, constant + step]
-
-
-def _over_plane(field: Tensor) -> Tensor:
-    """field[0] + oₓ field[1] + o_y field[2] (3, 3)."""
-    return array(_three(line, field[2]) for line in _three(*field[:2]))
-
-
-def _spread(across: Tensor, along_z: Scalar, field: Tensor) -> Tensor:
-    """w(o) · field(o) at the nodes (3, 3) of one plane."""
-    return across * _over_plane(field * along_z)
-
-
-def _sum_and_moment(three: Tensor) -> list[Tensor]:
-    return [three[0] + three[2] + three[1], three[2] - three[0]]
-
-
-def _plane_moments(across: Tensor, nodes: Tensor) -> list[Scalar]:
-    """Σ w(oₓ) w(o_y) u(o) · (1, oₓ, o_y)."""
-    sums, moments = _sum_and_moment((across * nodes).T)
-    return [*_sum_and_moment(sums), moments.sum()]
-
-
-def _moments(along_z: Tensor, planes: Tensor) -> list[Scalar]:
-    """Σ w(o) u(o) · (1, oₓ, o_y, o_z), from each `_plane_moments` at each o_z (3, 3)."""
-    sums, moments = _sum_and_moment((planes * along_z).T)
-    return [*sums, moments[0]]
-
-
-def _plane_slopes(weights: Tensor, slopes: Tensor, field: Tensor, nodes: Tensor) -> list[Scalar]:
-    """Σ u(o) field(o) w(oₓ) w(o_y): its derivatives along x and y, and itself."""
-    products = nodes * _over_plane(field)
-    lines = products @ weights[1]
-    return [slopes[0] @ lines, weights[0] @ products @ slopes[1], weights[0] @ lines]
-
-
-def _slope(weights: Tensor, slopes: Tensor, planes: Tensor) -> list[Scalar]:
-    """Σ ∇w(o) u(o) field(o), still to be summed over the four components."""
-    return [planes[0] @ weights[2], planes[1] @ weights[2], planes[2] @ slopes[2]]
-
-
-def _is_nothing(row: Value) -> bool:
-    return all(isinstance(each, int) and each == 0 for each in row)
-
-
-def _node_values(w: Workspace, field: Value) -> list[Value]:
-    """One particle's field, as four vectors. A row that is known to be zero stays a number, and costs nothing."""
-    return [0 if _is_nothing(row) else vector(row, w.real) for row in field]
-
-
-def _in_planes(w: Workspace, field: Value, index: Value) -> list[Value]:
-    """One particle's field in each of the `_planes`, as `_over_plane` takes it."""
-    values = _node_values(w, lane(field, index))
-    low, middle, high = run(_three, *values[::3])
-    steps = [0 if _is_nothing(field[axis]) else join([values[axis]] * 4, w.real) for axis in (1, 2)]
-    return [join([low, middle, high, high], w.real), *steps]
-
-
-def _add_to_stencil(w: Workspace, grid: View, address: Value, across: Value, along_z: Value, field: Value) -> None:
-    """A plane at a time, which keeps the values in registers."""
-    values = _node_values(w, field)
-    for k, middle in enumerate(run(_three, *values[::3])):
-        plane = run(_spread, across, along_z[k], [middle, *values[1:3]])
-        for node, value in zip(_stencil(w, grid, address, k), leaves(plane), strict=True):
-            w.add(node, value)
-
-
-@inline
-def scatter(w: Workspace, turn: Value, block: Value, x: Value, field: Value) -> None:
-    """Add each particle's weighted field to the part's shared grid. Its nodes must be listed."""
-    corner, weights, start = at(w, _corner, x), at(w, _weights, x), shared(w, turn)
-    for i in range(w.filled(block, w.n)):
-        address = _address(w, start, corner[i])
-        w.shared.update(_add_to_stencil, w, address, lane(weights[0], i), lane(weights[1], i), lane(field, i))
-
-
-@inline
-def gather(w: Workspace, block: Value, x: Value) -> Value:
-    """The moments (4, 4) of the local grid at each particle."""
-    corner, weights, start = at(w, _corner, x), at(w, _weights, x), _own(w)
-    moments = w.zeros(4, 4)
-    for i in range(w.filled(block, w.n)):
-        address = _address(w, start, corner[i])
-        planes = run(_plane_moments, lane(weights[0], i), _planes(w, address))
-        sums = run(_moments, lane(weights[1], i), _apart(w, planes))
-        store(lane(moments, i), [entries(row) for row in sums])
-    return moments
-
-
-@inline
-def slope(w: Workspace, block: Value, x: Value, field: Value) -> Value:
-    """The gradient (3,) of Σ w · local grid · field with respect to x, through the weights alone."""
-    corner, weights, slopes = at(w, _corner, x), at(w, particles.weights, x), at(w, particles.weight_slopes, x)
-    result, start = w.zeros(3), _own(w)
-    for i in range(w.filled(block, w.n)):
-        address = _address(w, start, corner[i])
-        planes = run(_plane_slopes, lane(weights, i), lane(slopes, i), _in_planes(w, field, i), _planes(w, address))
-        sums = run(_slope, lane(weights, i), lane(slopes, i), _apart(w, planes))
-        store(lane(result, i), [total(row) for row in sums])
-    return result
 
 
 # ---- The list of nodes
@@ -210,9 +76,9 @@ def slope(w: Workspace, block: Value, x: Value, field: Value) -> Value:
 @inline
 def list_nodes(w: Workspace, block: Value, x: Value) -> None:
     """Make sure that the nodes of these particles' stencils are on the part's list."""
-    corner = at(w, _corner, x)
+    corner = at(w, corner_of, x)
     for i in range(w.filled(block, w.n)):
-        cell = _address(w, 0, corner[i])
+        cell = address_of(w, 0, corner[i])
         if w.cell_seen[cell] == 0:
             w.cell_seen[cell] = 1
             for dx in range(3):
@@ -288,7 +154,7 @@ def write_shared(w: Workspace, turn: Value, block: Value, values: Value) -> None
 
 
 def write_local(w: Workspace, block: Value, values: Value) -> None:
-    _write(w, w.local, _own(w), block, values)
+    _write(w, w.local, local(w), block, values)
 
 
 @inline

@@ -4,7 +4,7 @@ from functools import partial
 
 import taichi as ti
 
-from . import grid
+from . import grid, transfers
 from .compiler.adjoints import adjoint
 from .compiler.lanes import Value, entries, inline, run, store, vector
 from .compiler.program import Array, Phase, Program, Workspace
@@ -55,7 +55,7 @@ def _among_movable(group: Group, i: Value) -> Value:
 def _deposit(w: Workspace, block: Value) -> Value:
     x = grid.load_block(w, w.points_in, block)
     grid.list_nodes(w, block, x)
-    grid.scatter(w, _MATERIAL, block, x, ti.static(_MASS))
+    transfers.scatter(w, _MATERIAL, block, x, ti.static(_MASS))
     return x
 
 
@@ -116,7 +116,7 @@ def _visit_nodes_adjoint(w: Workspace, _: Value, block: Value) -> None:
 @inline
 def _visit_particles_adjoint(w: Workspace, _: Value, block: Value) -> None:
     x = grid.load_block(w, w.points_in, block)
-    x_bar = grid.slope(w, block, x, ti.static(_MASS))
+    x_bar = transfers.slope(w, block, x, ti.static(_MASS))
     for group in ti.static(_movable(w)):
         for i in range(group.start, group.stop):
             distance_bar = w.distances_grad[_among_movable(group, i), block]

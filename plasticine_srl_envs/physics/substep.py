@@ -14,7 +14,7 @@ from typing import Any
 
 import taichi as ti
 
-from . import grid, nodes, particles
+from . import grid, nodes, particles, transfers
 from .compiler.adjoints import adjoint
 from .compiler.lanes import Value, inline, run, store, total
 from .compiler.program import Workspace
@@ -47,16 +47,16 @@ def particles_to_grid(w: Workspace, s: Value, block: Value) -> None:
     deformed, field = at(w, particles.emit, x, v, C, strain, moduli)
     store(w.strain[_frame(w, s + 1), block], deformed)
     grid.list_nodes(w, block, x)
-    grid.scatter(w, s, block, x, field)
+    transfers.scatter(w, s, block, x, field)
 
 
 @inline
 def particles_to_grid_adjoint(w: Workspace, s: Value, block: Value) -> None:
     inputs = _particle(w, s, block)
     _, field = at(w, particles.emit, *inputs)
-    field_bar = grid.gather(w, block, inputs[0])
+    field_bar = transfers.gather(w, block, inputs[0])
     x_bar, v_bar, C_bar, strain_bar, moduli_bar = _back(w, particles.emit, *inputs, w.strain_bar[block], field_bar)
-    store(w.points_bar[block], run(plus, w.points_bar[block], x_bar, grid.slope(w, block, inputs[0], field)))
+    store(w.points_bar[block], run(plus, w.points_bar[block], x_bar, transfers.slope(w, block, inputs[0], field)))
     store([w.velocities_bar[block], w.affine_bar[block], w.strain_bar[block]], [v_bar, C_bar, strain_bar])
     if ti.static(w.to_constants):
         store(w.moduli_bar[block], run(plus, w.moduli_bar[block], moduli_bar))
@@ -96,10 +96,8 @@ def move_tools_adjoint(w: Workspace, s: Value, _: Value) -> None:
 
 
 def _move_back(w: Workspace, s: Value, group: Group, i: Value) -> None:
-    state_sum, action_sum = (
-        w.tools_grad.columns(w.part, *group.state(i)),
-        w.actions_grad.columns(w.part, *group.action(i)),
-    )
+    state_sum = w.tools_grad.columns(w.part, *group.state(i))
+    action_sum = w.actions_grad.columns(w.part, *group.action(i))
     placed = w.placement_bar[i]
     state_bar, action_bar = _back(
         w, group.tool.advance, *_before_move(w, s, group, i), state_sum, *_placement(placed, group.tool)
@@ -197,7 +195,7 @@ def collect_adjoint(w: Workspace, s: Value, block: Value) -> None:
 @inline
 def grid_to_particles(w: Workspace, s: Value, block: Value) -> None:
     x, later = w.points[_frame(w, s), block], _frame(w, s + 1)
-    moved = at(w, particles.absorb, x, grid.gather(w, block, x))
+    moved = at(w, particles.absorb, x, transfers.gather(w, block, x))
     store([w.points[later, block], w.velocities[later, block], w.affine[later, block]], moved)
 
 
@@ -209,5 +207,5 @@ def grid_to_particles_adjoint(w: Workspace, s: Value, block: Value) -> None:
     x_bar, field = _back(
         w, particles.absorb, x, moments, w.points_bar[block], w.velocities_bar[block], w.affine_bar[block]
     )
-    store(w.points_bar[block], run(plus, x_bar, grid.slope(w, block, x, field)))
-    grid.scatter(w, s + 1, block, x, field)
+    store(w.points_bar[block], run(plus, x_bar, transfers.slope(w, block, x, field)))
+    transfers.scatter(w, s + 1, block, x, field)
