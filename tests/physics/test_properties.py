@@ -3,7 +3,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from support import advance, like, push
+from support import advance, like, lump, push
 
 from plasticine_srl_envs.physics import on_tensors
 from plasticine_srl_envs.physics.compiler import runner
@@ -116,3 +116,24 @@ def test_penetration_is_bounded_at_full_action():
         state = task.step(state, [[0.5, 0, -1, -1, 0, -1]])
         deepest = min(deepest, on_tensors.piece_distances(task.simulator.tools, state.tools, state.points[0]).min())
     assert -1.5 / 64 < deepest < 0.002  # Contact acts on nodes, and a particle is up to 1.5 cells from its own.
+
+
+@pytest.mark.slow
+def test_tools_that_compile_as_one_act_as_if_each_had_its_own_code():
+    def results(difference):
+        ball, sticks = lump()["tools"]["left"], {"shape": "chopsticks", "length": 0.1, "radius": 0.02, "gap": 0.06}
+        sticks |= {"action_scale": [0.01] * 7, "position": [0.5, 0.12, 0.63]}
+        tools = {
+            "pillar": lump()["tools"]["pillar"],
+            "sticks": sticks,
+            "more_sticks": sticks | {"position": [0.5, 0.12, 0.77], "radius": 0.02 + difference},
+            "left": ball | {"position": [0.43, 0.03, 0.7]},
+            "right": ball | {"position": [0.57, 0.03, 0.7], "friction": 0.1, "radius": 0.03 + difference},
+        }
+        task = Task(lump(tools=tools), dtype="float64")
+        return len(task.simulator.tools.groups()), state_and_gradient(task, push(task, 4))
+
+    (few, together), (many, apart) = results(0), results(1e-14)
+    assert (few, many) == (3, 5)
+    assert (together[-1][0, 0].abs() > 1e-9).sum() > 15
+    assert all(torch.allclose(a, b, rtol=1e-7, atol=1e-8) for a, b in zip(together, apart, strict=True))
