@@ -75,29 +75,35 @@ class Body(Model):
     def _inside(self) -> np.ndarray:
         return self._changed(self.fill(512, Even()))
 
-    @property
+    @functools.cached_property
     def _drop(self) -> np.ndarray:
         return np.array([0, -self._inside[:, 1].min() * self.on_floor, 0])
 
-    @property
+    @functools.cached_property
     def outline(self) -> np.ndarray:
         """Some points (512, 3) that fill it evenly, for telling where it is."""
         return self._inside + self._drop
 
-    def _changed(self, points: np.ndarray) -> np.ndarray:
-        center, half_extents = self.bounds()
-        points = points - center
-        if self.warp:  # Shears, by turns along x and z, in waves about as long as the body.
-            waves = np.random.default_rng(self.warp_seed).uniform([1.2, 0], [3, 2 * math.pi], (4, 2))
-            for (moved, across), (rate, phase) in zip([(2, 0), (0, 2)] * 2, waves, strict=True):
-                angle = rate * points[:, across] / half_extents.max() + phase
-                points[:, moved] += self.warp * (np.sin(angle) - math.sin(phase) * math.sin(rate) / rate)
+    @functools.cached_property
+    def _change(self) -> tuple[np.ndarray, list[tuple[float, ...]], np.ndarray]:
+        """The centre; each of the warp's waves as a frequency, a phase and a mean; and the squeeze and the turns."""
+        (center, half_extents), waves = self.bounds(), []
+        if self.warp:  # They are about as long as the body.
+            drawn = np.random.default_rng(self.warp_seed).random((4, 2)) * [1.8, 2 * math.pi] + [1.2, 0]
+            waves = [(k / half_extents.max(), phase, math.sin(phase) * math.sin(k) / k) for k, phase in drawn]
         axis = np.array([math.sin(math.radians(self.squeeze_yaw)), 0, math.cos(math.radians(self.squeeze_yaw))])
         matrix = self.squeeze**-0.5 * np.eye(3) + (self.squeeze - self.squeeze**-0.5) * np.outer(axis, axis)
         for degrees, (a, b) in ((self.roll, (1, 2)), (self.pitch, (0, 1)), (self.yaw, (2, 0))):
             if degrees:
                 cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
                 matrix[a], matrix[b] = cos * matrix[a] - sin * matrix[b], sin * matrix[a] + cos * matrix[b]
+        return center, waves, matrix
+
+    def _changed(self, points: np.ndarray) -> np.ndarray:
+        center, waves, matrix = self._change
+        points = points - center
+        for (moved, across), (frequency, phase, mean) in zip([(2, 0), (0, 2)] * 2, waves, strict=False):
+            points[:, moved] += self.warp * (np.sin(frequency * points[:, across] + phase) - mean)  # A shear.
         return center + points @ matrix.T
 
     @model_validator(mode="after")

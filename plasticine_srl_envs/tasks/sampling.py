@@ -1,6 +1,7 @@
 """Spreading points evenly, which shows a shape with far fewer of them than chance does."""
 
 import functools
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,12 +10,23 @@ from scipy.special import ndtri
 from ..support.isolation import own_settings
 
 _DIMENSIONS = 6
+_USUAL_SHIFT = tuple(np.random.default_rng(0).random(_DIMENSIONS))
 
 
 @functools.lru_cache(16)
 @own_settings()
 def _sobol(n: int) -> np.ndarray:
     return torch.quasirandom.SobolEngine(_DIMENSIONS).draw(n, dtype=torch.float64).numpy()
+
+
+def _shifted(n: int, first: int, shift: tuple[float, ...], normal: bool) -> np.ndarray:
+    """Some axes of the sequence, from the `first` on."""
+    shifted = _sobol(1 << max(n - 1, 0).bit_length())[:n, first : first + len(shift)] + shift
+    uniform = shifted - np.floor(shifted)
+    return ndtri(uniform.clip(1e-12)) if normal else uniform
+
+
+_kept = functools.lru_cache(32)(_shifted)
 
 
 class Even:
@@ -25,25 +37,26 @@ class Even:
     """
 
     def __init__(self, rng: np.random.Generator | None = None) -> None:
-        self._rng, self._used = rng or np.random.default_rng(0), 0
-        self._shift = self._rng.random(_DIMENSIONS)
+        self._rng, self._used = rng, 0
+        self._shift = tuple(rng.random(_DIMENSIONS)) if rng else _USUAL_SHIFT
+
+    def _next(self, size: int | tuple[int, int], normal: bool) -> np.ndarray:
+        (n, width), first = (size, 1) if isinstance(size, int) else size, self._used
+        self._used += width
+        source: Any = _shifted if self._rng else _kept
+        return source(n, first, self._shift[first : self._used], normal).reshape(size).copy()
 
     def random(self, size: int | tuple[int, int]) -> np.ndarray:
-        n, width = (size, 1) if isinstance(size, int) else size
-        axes = slice(self._used, self._used + width)
-        self._used += width
-        length = 1 << max(n - 1, 0).bit_length()
-        shifted = _sobol(length)[:n, axes] + self._shift[axes]
-        return (shifted - np.floor(shifted)).reshape(size)
+        return self._next(size, False)
 
     def uniform(self, low: float, high: float, size: int | tuple[int, int]) -> np.ndarray:
         return low + (high - low) * self.random(size)
 
     def normal(self, size: tuple[int, int]) -> np.ndarray:
-        return ndtri(self.random(size).clip(1e-12))
+        return self._next(size, True)
 
     def permutation(self, n: int) -> np.ndarray:
-        return self._rng.permutation(n)
+        return (self._rng or np.random.default_rng(0)).permutation(n)
 
 
 #: Each of 10 bits, moved to every third place.

@@ -148,7 +148,8 @@ class Starts:
         r, own = self._simulator.resolution, list((scene.goal_bodies or scene.bodies).values())
         if rng:  # Points that are spread evenly give the grid's mass well at 8 a cell.
             count = min(scene.reference_particles, max(512, round(8 * self._variant.scene.volume * r.cells**3)))
-            points, body = bodies.particles(own, count, r, np.random.default_rng(0))
+            counts = bodies.shares(own, count)
+            points, body = bodies.evenly(own, counts).clip(*r.bounds), np.repeat(np.arange(len(own)), counts)
         else:
             points, body = bodies.particles(own, scene.reference_particles, r)
         if scene.target.actions:
