@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -28,8 +28,6 @@ from .rollout import roll_out
 EPISODES = 200
 #: `evaluate` plays at most this many particles at once.
 _MOST_PARTICLES = 50_000
-_A = TypeVar("_A", bound="Agent")
-_S = TypeVar("_S", bound="Settings")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +35,7 @@ class Settings:
     """An agent's constructor takes these as keywords."""
 
     @classmethod
-    def of(cls: type[_S], given: Mapping[str, Any], **defaults: Any) -> _S:
+    def of(cls, given: Mapping[str, Any], **defaults: Any) -> Self:
         """None stands for the default."""
         check_keys(dict(given), [field.name for field in dataclasses.fields(cls)])
         return cls(**defaults | {name: value for name, value in given.items() if value is not None})
@@ -113,7 +111,7 @@ class Agent:
             raise ValueError("This model was loaded without an env, so it can only predict; pass one to load.")
         return self.chains[0]
 
-    def learn(self: _A, episodes: int | None = None) -> _A:
+    def learn(self, episodes: int | None = None) -> Self:
         """Train for this many more episodes."""
         task = self._first_chain().task
         if not task.has_target and type(task).reward is Task.reward and type(task).reset is Task.reset:
@@ -246,7 +244,7 @@ class Agent:
         return saved
 
     @classmethod
-    def load(cls: type[_A], path: str | os.PathLike[str], env: Any) -> _A:
+    def load(cls, path: str | os.PathLike[str], env: Any) -> Self:
         """Refuses an env with another task or encoder than the policy was trained on."""
         saved = cls._read(path, env)
         agent = cls(env, **saved["settings"])

@@ -29,10 +29,8 @@ SETTINGS = {
     "float64": lambda: _changed(torch.get_default_dtype, torch.set_default_dtype, torch.float64),
     "precision": lambda: _changed(torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, "medium"),
 }
-_BACKENDS = []
-if hasattr(torch.backends, "fp32_precision"):
-    _BACKENDS = [torch.backends.mkldnn.matmul, torch.backends.mkldnn.conv]
-    SETTINGS |= {"conv precision": _precision_of(_BACKENDS[1]), "matmul precision": _precision_of(_BACKENDS[0])}
+_BACKENDS = [torch.backends.mkldnn.matmul, torch.backends.mkldnn.conv]
+SETTINGS |= {"conv precision": _precision_of(_BACKENDS[1]), "matmul precision": _precision_of(_BACKENDS[0])}
 
 
 def settings_now():

@@ -1,7 +1,7 @@
 """The model's equations on torch tensors or NumPy arrays, for code that needs a few of them outside a kernel."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,12 +10,11 @@ from .compiler import tracing
 from .terms import Scalar, Tensor
 from .tools import Tool, Tools
 
-_A = TypeVar("_A", torch.Tensor, np.ndarray)
 
-
-def apply(equation: Callable[..., Any], *vectors: _A) -> _A:
+def apply[A: (torch.Tensor, np.ndarray)](equation: Callable[..., Any], *vectors: A) -> A:
     """Apply an equation of vectors, each along an array's last axis. Its outputs come flat along the last axis."""
     first: Any = vectors[0]
+    broadcast: Any
     library, constant, broadcast = (
         (np, first.dtype.type, np.broadcast_arrays)
         if isinstance(first, np.ndarray)
@@ -29,7 +28,7 @@ def apply(equation: Callable[..., Any], *vectors: _A) -> _A:
     return library.stack(broadcast(*tracing.leaves(tracing.evaluate(equation, entries, operations))), -1)
 
 
-def piece_distances(tools: Sequence[Tool], state: _A, points: _A) -> _A:
+def piece_distances[A: (torch.Tensor, np.ndarray)](tools: Sequence[Tool], state: A, points: A) -> A:
     """Signed distances (..., pieces) from points (..., 3) to every rigid piece of tools in `state` (..., k)."""
 
     def equation(point: Tensor, state: Tensor) -> list[Scalar]:

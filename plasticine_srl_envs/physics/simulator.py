@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,8 +17,6 @@ from .resolution import Resolution
 from .state import CONSTANT, MOVING
 from .state import State as State
 from .tools import Tool, Tools
-
-_S = TypeVar("_S", bound=State)
 
 
 class Measures(NamedTuple):
@@ -78,7 +76,7 @@ class Simulator:
         self._sizes = {"tools": self.tools.state_size, "surfaces": 1 + len(tools)}
 
     @own_settings()
-    def step(self, state: _S, actions: Tensor, **changes: Any) -> _S:
+    def step[S: State](self, state: S, actions: Tensor, **changes: Any) -> S:
         """A step later, with `changes` to the other fields. Actions (batch, action) are clipped to [−1, 1]."""
         moved = _Step.apply(self, actions, *self.fields(state).values())
         return state.replace(**dict(zip(MOVING, moved, strict=True)), **changes)

@@ -3,12 +3,10 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor
-
-_B = TypeVar("_B", bound="Batch")
 
 
 def field(*shape: int | str, **options: Any) -> Any:
@@ -33,23 +31,21 @@ class Batch:
     def batch(self) -> int:
         return len(next(iter(vars(self).values())))
 
-    def replace(self: _B, **fields: Any) -> _B:
+    def replace(self, **fields: Any) -> Self:
         return type(self)(**self.present() | fields)
 
-    def map(self: _B, function: Callable[[Tensor], Tensor]) -> _B:
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """With a function applied to each of its own tensors."""
         return self.replace(**{k: function(value) for k, value in self.present().items() if isinstance(value, Tensor)})
 
-    def to(self: _B, device: torch.device) -> _B:
+    def to(self, device: torch.device) -> Self:
         return self._zip([self], lambda tensor: tensor.to(device), tuple)
 
-    def detach(self: _B) -> _B:
+    def detach(self) -> Self:
         return self.map(Tensor.detach)
 
     @classmethod
-    def _zip(
-        cls: type[_B], parts: Sequence[Any], on_tensors: Callable[..., Tensor], on_tuples: Callable[..., Any]
-    ) -> _B:
+    def _zip(cls, parts: Sequence[Any], on_tensors: Callable[..., Tensor], on_tuples: Callable[..., Any]) -> Self:
         """Combine each field of several batches."""
 
         def combine(values: list[Any]) -> Any:
@@ -59,24 +55,24 @@ class Batch:
 
         return cls(**{name: combine([getattr(part, name) for part in parts]) for name in parts[0].present()})
 
-    def __getitem__(self: _B, index: Any) -> _B:
+    def __getitem__(self, index: Any) -> Self:
         """Some envs, by a number, a slice, a list or a mask. The result is always a batch."""
         rows = torch.arange(self.batch, device="cpu")[index].reshape(-1).tolist()
         return self._zip([self], lambda tensor: tensor[rows], lambda items: (items[row] for row in rows))
 
-    def repeat(self: _B, batch: int) -> _B:
+    def repeat(self, batch: int) -> Self:
         """From a batch of one, whose memory the envs then share. Repeating any batch once leaves it as it is."""
         if batch == 1:
             return self
         return self._zip([self], lambda tensor: tensor.expand(batch, *tensor.shape[1:]), lambda items: items * batch)
 
     @staticmethod
-    def cat(parts: Sequence[_B]) -> _B:
+    def cat[B: Batch](parts: Sequence[B]) -> B:
         if len(parts) == 1:
             return parts[0]
         return parts[0]._zip(parts, lambda *each: torch.cat(each), lambda *each: (x for items in each for x in items))
 
-    def where(self: _B, mask: Tensor, other: _B) -> _B:
+    def where(self, mask: Tensor, other: Self) -> Self:
         """This batch's envs where `mask` (batch,) is true, and the other's elsewhere."""
         return self._zip(
             [self, other],

@@ -8,11 +8,9 @@ import sys
 from importlib import machinery, util
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
 
 from . import sources
 
-_T = TypeVar("_T")
 #: The folders that classes were imported from, and those of them that we added to `sys.path`.
 _FOLDERS: set[str] = set()
 _ADDED: set[str] = set()
@@ -27,7 +25,7 @@ def absolute(path: str) -> str:
     return os.path.abspath(path) if path.rpartition(":")[0].endswith(".py") else path
 
 
-def import_class(path: str, base: type[_T]) -> type[_T]:
+def import_class[T](path: str, base: type[T]) -> type[T]:
     """From `package.module:Class` or `folder/file.py:Class`, as its files are now. The current folder is searched."""
     where, _, name = path.rpartition(":")
     if not (where and name):
@@ -121,7 +119,7 @@ def loaded(path: str) -> type | None:
     return found if isinstance(found, type) else None
 
 
-def already_imported(path: str, base: type[_T]) -> type[_T] | None:
+def already_imported[T](path: str, base: type[T]) -> type[T] | None:
     """The class, if finding it takes no import. That is as far as a name read from a file is trusted."""
     found = loaded(path)
     return found if found and issubclass(found, base) else None

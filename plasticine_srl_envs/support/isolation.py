@@ -5,21 +5,18 @@ import functools
 import random
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from .devices import CPU
 
-_F = TypeVar("_F", bound=Callable[..., Any])
-
-
-#: Where torch 2.9 and later keep the precision of float32 products. Each that is "none" follows one before it.
+#: Where torch keeps the precision of float32 products. Each that is "none" follows one before it.
 _BACKENDS = (("generic", "all"), ("cuda", "all"), ("mkldnn", "all"))
 _PRODUCTS = (("cuda", "matmul"), ("mkldnn", "matmul"), ("mkldnn", "conv"))
-_precision_of: Any = getattr(torch._C, "_get_fp32_precision_getter", None)
-_set_precision_of: Any = getattr(torch._C, "_set_fp32_precision_setter", None)
+_precision_of: Any = torch._C._get_fp32_precision_getter
+_set_precision_of: Any = torch._C._set_fp32_precision_setter
 
 
 class _UsualNumbers:
@@ -33,8 +30,6 @@ class _UsualNumbers:
         with self._lock:  # Or another thread's change could pass for the caller's own settings.
             if self._inside or torch.get_default_dtype() != torch.float32:
                 return True
-            if not _precision_of:
-                return torch.get_float32_matmul_precision() != "highest"
             for backend, product in _PRODUCTS:  # noqa: SIM110  # A generator would take as long as all the rest.
                 if _precision_of(backend, product) not in ("none", "ieee"):
                     return True
@@ -45,7 +40,7 @@ class _UsualNumbers:
             if not self._inside:
                 self._undo.callback(torch.set_default_dtype, torch.get_default_dtype())
                 torch.set_default_dtype(torch.float32)
-                for backend, product in (*_BACKENDS, *_PRODUCTS) if _precision_of else ():
+                for backend, product in (*_BACKENDS, *_PRODUCTS):
                     self._undo.callback(_set_precision_of, backend, product, _precision_of(backend, product))
                     _set_precision_of(backend, product, "none")
                 # Only now: torch has no answer to this while a backend has a precision of its own.
@@ -101,13 +96,13 @@ class own_settings:
             self._entered.close()
         torch._C._set_grad_enabled(self._had_grad)
 
-    def __call__(self, function: _F) -> _F:
+    def __call__[F: Callable[..., Any]](self, function: F) -> F:
         @functools.wraps(function)
         def isolated(*arguments: Any, **options: Any) -> Any:
             with own_settings(self._grad, self._device):
                 return function(*arguments, **options)
 
-        return cast(_F, isolated)
+        return cast(F, isolated)
 
 
 _GLOBAL_GENERATORS = threading.RLock()

@@ -8,13 +8,12 @@ import multiprocessing
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from . import memory
 
-_T = TypeVar("_T")
 _PAUSE_OPENMP = getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None)
 
 
@@ -54,7 +53,7 @@ def rest_torch() -> None:
         _PAUSE_OPENMP(1)  # omp_pause_soft: they come back by themselves.
 
 
-def parallel_map(function: Callable[..., _T], *arguments: Iterable[Any]) -> list[_T]:
+def parallel_map[T](function: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
     """For functions that release the interpreter's lock. The threads end with the call, so none meets a fork."""
     columns = [list(each) for each in arguments]
     if len(columns[0]) == 1 or count() == 1:

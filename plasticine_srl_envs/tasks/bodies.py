@@ -85,7 +85,7 @@ class Body(Model):
         return self._inside + self._drop
 
     @functools.cached_property
-    def _change(self) -> tuple[np.ndarray, list[tuple[float, ...]], np.ndarray]:
+    def _change(self) -> tuple[np.ndarray, list[tuple[float, float, float]], np.ndarray]:
         """The centre; each of the warp's waves as a frequency, a phase and a mean; and the squeeze and the turns."""
         (center, half_extents), waves = self.bounds(), []
         if self.warp:  # They are about as long as the body.

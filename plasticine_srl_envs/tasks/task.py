@@ -5,7 +5,7 @@ import functools
 import os
 import warnings
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -26,7 +26,6 @@ from .scene import camera_for
 from .starts import Start, Starts
 from .state import EpisodeState
 
-_T = TypeVar("_T", bound="Task")
 #: A start that is nearer to its goal than this counts as this far, so that progress stays finite.
 _NEAREST_START = 1e-3
 #: Numbers that a particle takes in a state, its successor and an observation.
@@ -131,13 +130,13 @@ class Task:
             raise ValueError("This task has no target.")
         return self.goals.footprints[0]
 
-    def lasting(self: _T, episode_steps: int) -> _T:
+    def lasting(self, episode_steps: int) -> Self:
         """The same task, with episodes of another length."""
         other = copy.copy(self)
         other.episode_steps = limits.count("max_episode_steps", episode_steps)
         return other
 
-    def guide(self: _T, contact_loss: str, softness: float) -> _T:
+    def guide(self, contact_loss: str, softness: float) -> Self:
         """The same task with gradients that are easier to follow: those of another form of the contact loss and, if
         this task's softness is 0, of contact at `softness`. The motion stays the same."""
         other = copy.copy(self)

@@ -7,7 +7,7 @@ Vectors and matrices are Python lists of such values. Everything here runs while
 import inspect
 import itertools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import taichi as ti
 from taichi._lib import core
@@ -20,7 +20,6 @@ from . import tracing
 
 #: A Taichi expression, or nested lists of them.
 Value = Any
-_F = TypeVar("_F", bound=Callable[..., Any])
 
 _INSTRUCTIONS = {
     "add": core.expr_add,
@@ -34,10 +33,10 @@ _INSTRUCTIONS = {
 }
 
 
-def inline(function: _F) -> _F:
+def inline[F: Callable[..., Any]](function: F) -> F:
     """`ti.func` with every argument passed by reference, which leaves the annotations to Python."""
     function.__annotations__ = dict.fromkeys(inspect.signature(function).parameters, ti.template())
-    return cast(_F, ti.func(function))
+    return cast(F, ti.func(function))
 
 
 def run(equation: Callable[..., Any], *arguments: Value) -> Value:
