@@ -139,11 +139,13 @@ def test_the_weights_gradient_through_the_simulator_agrees_with_finite_differenc
     method.loss(batch, 1).backward()
     for weights in (method.encoder.network.lift.weight, method.encoder.network.out.weight, method.decoder.coarse.bias):
         direction, losses = weights.grad / weights.grad.norm() + like(weights) / like(weights).norm(), []
+        expected = (weights.grad * direction).sum().item()
+        step = 2e-8 / abs(expected)  # A greater change in loss crosses kinks, and a smaller one is lost in rounding.
         with torch.no_grad():
-            for step in (1e-7, -2e-7, 1e-7):
-                weights += step * direction
+            for move in (step, -2 * step, step):
+                weights += move * direction
                 losses.append(method.loss(batch, 1).item())
-        assert (weights.grad * direction).sum().item() == pytest.approx((losses[0] - losses[1]) / 2e-7, rel=3e-8)
+        assert expected == pytest.approx((losses[0] - losses[1]) / (2 * step), rel=3e-8)
 
 
 def test_a_window_that_gives_nan_is_dropped_and_counted(data, checkpoint):
