@@ -5,7 +5,7 @@ cells: 32
 n_particles: 256
 episode_steps: 25
 softness: 300
-material: {youngs_modulus: 8000, yield_stress: 300..400}
+material: {youngs_modulus: 11000, yield_stress: 600..700}
 gravity: [0, -70, 0]
 floor_friction: 1
 bodies:
@@ -21,8 +21,8 @@ tools:
   chopsticks:
     shape: chopsticks
     length: 0.2
-    radius: 0.04
-    gap: 0.11
+    radius: 0.048
+    gap: 0.126
     position: [0.5, 0.4, 0.5]
     friction: 10
     action_scale: [0.03, 0.03, 0.03, 0, 0.2, 0, 0.02]
