@@ -8,9 +8,9 @@ import torch
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
+from ..pointcloud.arrays import to_numpy
 from ..rendering.camera import Camera
 from ..support.isolation import own_settings
-from ..tasks.loss import to_numpy
 from ..tasks.scene import check_keys
 from ..tasks.state import EpisodeState
 from ..tasks.task import Task, Transition

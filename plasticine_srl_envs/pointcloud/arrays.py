@@ -25,6 +25,11 @@ def as_tensor(name: str, value: Any) -> torch.Tensor:
     return tensor
 
 
+def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    """Forcing takes several times as long, and every step does this a dozen times."""
+    return tensor.numpy(force=tensor.requires_grad or not tensor.is_cpu)
+
+
 def check_cloud(name: str, points: np.ndarray) -> np.ndarray:
     """`points`, if they are a cloud (n, 3) inside the world."""
     if points.ndim != 2 or points.shape[1] != 3:

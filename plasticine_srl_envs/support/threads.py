@@ -6,7 +6,7 @@ import functools
 import math
 import multiprocessing
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -51,6 +51,22 @@ def rest_torch() -> None:
     """Torch's OpenMP threads spin for milliseconds after an operation. Stop them, when others need the cores."""
     if _PAUSE_OPENMP:
         _PAUSE_OPENMP(1)  # omp_pause_soft: they come back by themselves.
+
+
+@contextlib.contextmanager
+def kept_apart(expected: int) -> Iterator[None]:
+    """Share the allowed processors out among the threads that the block starts, if they are as many as expected.
+
+    Linux often wakes two on one processor while another idles, and a short job then takes twice as long.
+    """
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    before = set(os.listdir("/proc/self/task"))
+    yield
+    started, allowed = set(os.listdir("/proc/self/task")) - before, sorted(os.sched_getaffinity(0))
+    for index, thread in enumerate(started if len(started) == expected else ()):
+        os.sched_setaffinity(int(thread), allowed[index::expected])
 
 
 def parallel_map[T](function: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:

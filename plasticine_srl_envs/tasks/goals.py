@@ -116,7 +116,7 @@ class Shape:
         shown = None
         if n_shown:
             shown = tensor(cloud[sampling.spread(cloud, n_shown, masses)] if self.shown is None else self.shown)
-        shadows = torch.from_numpy(probes.shadows(torch.from_numpy(places)[None])).to(simulator.device)
+        shadows = torch.from_numpy(probes.shadows(places[None])).to(simulator.device)
         sums = dict(zip(("absolute_mass", "mass", "peak", "own_iou"), tensor(totals, torch.float64).T, strict=True))
         return Goals(tensor(probes.keypoints(places)), shadows, **sums, footprints=(footprint,), points=shown)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..physics.simulator import Measures, Simulator
 from ..physics.tools import ToolState
+from ..pointcloud.arrays import to_numpy
 from ..support.isolation import own_settings
 from . import probes
 from .scene import Grip, Scene
@@ -125,7 +126,3 @@ def _grips(grips: tuple[Grip, ...], names: tuple[str, ...], simulator: Simulator
     at = tensor([grip.at for grip in grips])
     offsets = tensor([grip.offset for grip in grips])
     return tensor(means), offsets, torch.stack(columns).to(simulator.device), at if at.any() else None
-
-
-def to_numpy(tensor: Tensor) -> np.ndarray:
-    return tensor.numpy(force=True)

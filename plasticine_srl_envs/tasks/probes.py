@@ -4,13 +4,16 @@ A *probe* is a point of the material that moves with the particles around it. A 
 compact group of probes.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from ..pointcloud.arrays import to_numpy
 from ..support.batches import Batch, field
 from . import sampling
 
@@ -58,13 +61,17 @@ class Probes(Batch):
         particles = np.repeat(chosen(points)[:, None], _NEIGHBOURS, 1)
         return cls._of(particles, np.full(particles.shape, 1 / _NEIGHBOURS), len(points), like)
 
-    def places(self, points: Tensor) -> Tensor:
-        """Where the probes are (batch, PROBES, 3), with no gradient."""
-        batch, n, _ = points.shape
-        rows = self.particles + torch.arange(0, batch * n, n, device=points.device)[:, None, None]
-        flat, weights = points.detach().reshape(-1, 3).to(self.weights), self.weights.reshape(-1, _NEIGHBOURS)
-        sums = torch.nn.functional.embedding_bag(rows.view(weights.shape), flat, mode="sum", per_sample_weights=weights)
-        return sums.view(batch, PROBES, 3)
+    @functools.cached_property
+    def _matrix(self) -> csr_array:
+        """From all particles to all probes. Torch would wake its threads for the product, which takes far longer."""
+        (batch, _, n), weights = self.keypoint_weights.shape, to_numpy(self.weights).ravel()
+        columns = to_numpy(self.particles) + np.arange(0, batch * n, n)[:, None, None]
+        starts = np.arange(0, len(weights) + 1, _NEIGHBOURS)
+        return csr_array((weights, columns.ravel(), starts), (batch * PROBES, batch * n))
+
+    def places(self, points: Tensor) -> np.ndarray:
+        """Where the probes are (batch, PROBES, 3)."""
+        return (self._matrix @ to_numpy(points).reshape(-1, 3)).reshape(-1, PROBES, 3)
 
     def keypoints(self, points: Tensor) -> Tensor:
         """(batch, KEYPOINTS, 3)."""
@@ -91,9 +98,9 @@ _AXES = _over_half_a_sphere(_DIRECTIONS)
 _MEANS = np.repeat(np.eye(_SLICES, dtype=np.float32), PROBES // _SLICES, 0) * (_SLICES / PROBES)
 
 
-def shadows(places: Tensor) -> np.ndarray:
+def shadows(places: np.ndarray) -> np.ndarray:
     """A shape, as where each slice of it lies along each direction (batch, direction, slice)."""
-    along = _AXES @ places.float().cpu().numpy().swapaxes(1, 2)
+    along = _AXES @ places.astype(np.float32).swapaxes(1, 2)
     along.sort()
     return along @ _MEANS
 

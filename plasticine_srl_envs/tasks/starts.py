@@ -177,7 +177,7 @@ class Starts:
                 state = simulator.step(state, tensor([stroke.action]))
         end = as_tensor("The end state of the target's actions", state.points[0]).double().numpy(force=True)
         shown = end[np.resize(rng.permutation(len(end)), self._n_shown)] if rng else None
-        return Shape(end, carried.places(state.points)[0].double().numpy(force=True), True, shown)
+        return Shape(end, carried.places(state.points)[0].astype(float), True, shown)
 
 
 def given_probes(points: Tensor) -> Probes:

@@ -14,13 +14,13 @@ from torch import Tensor
 from ..physics.footprints import Footprint
 from ..physics.state import CONSTANT, State
 from ..physics.tools import ToolState
-from ..pointcloud.arrays import as_tensor
+from ..pointcloud.arrays import as_tensor, to_numpy
 from ..rendering.camera import Camera
 from ..support import devices, limits, memory, threads
 from ..support.isolation import own_settings
 from . import bodies, files, goals, overrides, starts
 from .goals import REFERENCE_MASS, Goals, Shape
-from .loss import Loss, Terms, to_numpy
+from .loss import Loss, Terms
 from .names import same_task
 from .scene import camera_for
 from .starts import Start, Starts

@@ -168,3 +168,23 @@ def test_ctrl_c_while_taichi_starts_or_kernels_compile_leaves_the_env_working():
     env = make(n_particles=50)
     env.reset()
     assert float(python(code).stdout) == env.step([1] * 6)[1]
+
+
+@linux
+def test_the_simulators_threads_get_processors_of_their_own_and_a_small_step_wakes_no_others():
+    code = """
+        import os
+        from support import make
+        from plasticine_srl_envs.support import threads
+
+        allowed, env = os.sched_getaffinity(0), make(n_particles=1000)
+        env.reset()
+        threads.rest_torch()
+        before = set(os.listdir("/proc/self/task"))
+        env.step(env.action_space.sample())
+        assert set(after := os.listdir("/proc/self/task")) <= before
+        shares = [own for each in after if (own := os.sched_getaffinity(int(each))) != allowed]
+        assert sorted(core for own in shares for core in own) == (sorted(allowed) if threads.cores() > 1 else [])
+        assert os.sched_getaffinity(0) == allowed
+    """
+    python(code)

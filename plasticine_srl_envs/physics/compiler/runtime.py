@@ -81,8 +81,9 @@ def _program(device: torch.device) -> Any:
     arch = ti.cuda if device.type == "cuda" else core.host_arch()
     if impl.get_runtime().prog is None:
         try:
-            with contextlib.redirect_stdout(io.StringIO()):
-                ti.init(arch=arch, enable_fallback=False, cpu_max_num_threads=threads.cores(), log_level=ti.ERROR)
+            with contextlib.redirect_stdout(io.StringIO()), threads.kept_apart(count := threads.cores()):
+                options = {"cpu_max_num_threads": count, "num_compile_threads": 0}  # So the workers are all that start.
+                ti.init(arch=arch, enable_fallback=False, log_level=ti.ERROR, **options)
         except BaseException:  # After Ctrl-C it would stay half started.
             ti.reset()
             raise
