@@ -6,10 +6,12 @@ import functools
 import math
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import psutil
 import torch
 
 from . import memory
@@ -53,29 +55,33 @@ def rest_torch() -> None:
         _PAUSE_OPENMP(1)  # omp_pause_soft: they come back by themselves.
 
 
-@contextlib.contextmanager
-def kept_apart(expected: int) -> Iterator[None]:
-    """Share the allowed processors out among the threads that the block starts, if they are as many as expected.
+def _confine(thread: int, index: int, among: int) -> None:
+    """Keep a thread, or with 0 this one, to its own share of the processors.
 
     Linux often wakes two on one processor while another idles, and a short job then takes twice as long.
     """
-    if not hasattr(os, "sched_setaffinity"):
-        yield
-        return
-    before = set(os.listdir("/proc/self/task"))
+    if sys.platform == "linux" and (share := sorted(os.sched_getaffinity(0))[index::among]):
+        os.sched_setaffinity(thread, share)
+
+
+@contextlib.contextmanager
+def kept_apart(expected: int) -> Iterator[None]:
+    """Share the processors out among the threads that the block starts, if they are as many as expected."""
+    before = psutil.Process().threads()
     yield
-    started, allowed = set(os.listdir("/proc/self/task")) - before, sorted(os.sched_getaffinity(0))
+    started = {each.id for each in psutil.Process().threads()} - {each.id for each in before}
     for index, thread in enumerate(started if len(started) == expected else ()):
-        os.sched_setaffinity(int(thread), allowed[index::expected])
+        _confine(thread, index, expected)
 
 
 def parallel_map[T](function: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
     """For functions that release the interpreter's lock. The threads end with the call, so none meets a fork."""
     columns = [list(each) for each in arguments]
-    if len(columns[0]) == 1 or count() == 1:
+    if (size := min(len(columns[0]), count())) <= 1:
         return list(map(function, *columns))
     rest_torch()
-    with ThreadPoolExecutor(count()) as pool:
+    indices = iter(range(size))
+    with ThreadPoolExecutor(size, initializer=lambda: _confine(0, next(indices), size)) as pool:
         return list(pool.map(function, *columns))
 
 
