@@ -74,21 +74,18 @@ def at(w: Workspace, equation: Any, *arguments: Value) -> Value:
 
 
 @inline
-def list_nodes(w: Workspace, block: Value, x: Value) -> None:
-    """Make sure that the nodes of these particles' stencils are on the part's list."""
-    corner = at(w, corner_of, x)
-    for i in range(w.filled(block, w.n)):
-        cell = address_of(w, 0, corner[i])
-        if w.cell_seen[cell] == 0:
-            w.cell_seen[cell] = 1
-            for dx in range(3):
-                for dy in range(3):
-                    for dz in ti.static(range(3)):
-                        node = cell + dx * w.r.strides[0] + dy * w.r.strides[1] + dz
-                        if w.node_seen[node] == 0:  # noqa: SIM102
-                            if w.add(w.node_seen[node], 1) == 0:
-                                place = w.add(w.listed_count[0], 1)
-                                w.listed[place // w.lanes][place % w.lanes] = ti.cast(node, w.real)
+def list_nodes(w: Workspace, cell: Value) -> None:
+    """Make sure that the nodes of the stencil that starts at this one are on the part's list."""
+    if w.cell_seen[cell] == 0:
+        w.cell_seen[cell] = 1
+        for dx in range(3):
+            for dy in range(3):
+                for dz in ti.static(range(3)):
+                    node = cell + dx * w.r.strides[0] + dy * w.r.strides[1] + dz
+                    if w.node_seen[node] == 0:  # noqa: SIM102
+                        if w.add(w.node_seen[node], 1) == 0:
+                            place = w.add(w.listed_count[0], 1)
+                            w.listed[place // w.lanes][place % w.lanes] = ti.cast(node, w.real)
 
 
 def _coordinates(r: Resolution, index: Scalar) -> Tensor:

@@ -54,8 +54,7 @@ def _among_movable(group: Group, i: Value) -> Value:
 @inline
 def _deposit(w: Workspace, block: Value) -> Value:
     x = grid.load_block(w, w.points_in, block)
-    grid.list_nodes(w, block, x)
-    transfers.scatter(w, _MATERIAL, block, x, ti.static(_MASS))
+    transfers.scatter(w, _MATERIAL, block, x, ti.static(_MASS), False)
     return x
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..support.derivatives import first_order
+from ..support.derivatives import apply, first_order
 from ..support.isolation import own_settings
 from . import measure, step
 from .compiler.program import Program
@@ -78,14 +78,14 @@ class Simulator:
     @own_settings()
     def step[S: State](self, state: S, actions: Tensor, **changes: Any) -> S:
         """A step later, with `changes` to the other fields. Actions (batch, action) are clipped to [−1, 1]."""
-        moved = _Step.apply(self, actions, *self.fields(state).values())
+        moved = apply(_Step, self, actions, *self.fields(state).values())
         return state.replace(**dict(zip(MOVING, moved, strict=True)), **changes)
 
     @own_settings()
     def measure(self, state: State, goals: Mapping[str, Tensor], particle_mass: Tensor) -> Measures:
         """Against each env's goal, from `footprints.pack`."""
         self.fields(state)
-        sums, peak, blocks = _Measure.apply(self, {**goals, "particle_mass": particle_mass}, state.points, state.tools)
+        sums, peak, blocks = apply(_Measure, self, {**goals, "particle_mass": particle_mass}, state.points, state.tools)
         return Measures(sums, peak, blocks.flatten(2)[..., : state.points.shape[1]])
 
     def deposit(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -127,11 +127,16 @@ def _named(suffix: str, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
 
 class _Step(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, simulator: Simulator, actions: Tensor, *fields: Tensor) -> tuple[Tensor, ...]:
-        ctx.simulator = simulator
-        ctx.save_for_backward(actions, *fields)
+    def alone(simulator: Simulator, actions: Tensor, *fields: Tensor) -> tuple[Tensor, ...]:
         out = simulator.run(step.forward, actions=actions, **simulator._forward, **_named("_in", fields))
-        return tuple(out[name + "_out"].view_as(field) for name, field in zip(MOVING, fields, strict=False))
+        moved = ((out[name + "_out"], field) for name, field in zip(MOVING, fields, strict=False))
+        return tuple(new if new.ndim == old.ndim else new.view_as(old) for new, old in moved)
+
+    @staticmethod
+    def forward(ctx: Any, simulator: Simulator, *inputs: Tensor) -> tuple[Tensor, ...]:
+        ctx.simulator = simulator
+        ctx.save_for_backward(*inputs)
+        return _Step.alone(simulator, *inputs)
 
     @staticmethod
     @first_order
@@ -147,12 +152,17 @@ class _Step(torch.autograd.Function):
 
 class _Measure(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, simulator: Simulator, goals: Any, points: Tensor, tools: Tensor) -> tuple[Tensor, ...]:
-        ctx.simulator, ctx.goals = simulator, goals
-        ctx.save_for_backward(points, tools)
+    def alone(simulator: Simulator, goals: Any, points: Tensor, tools: Tensor) -> tuple[Tensor, ...]:
         out = simulator.run(measure.forward, points_in=points, tools_in=tools, **goals)
-        ctx.mark_non_differentiable(out["peak"])
         return out["sums"], out["peak"], out["distances"]
+
+    @staticmethod
+    def forward(ctx: Any, simulator: Simulator, goals: Any, *inputs: Tensor) -> tuple[Tensor, ...]:
+        ctx.simulator, ctx.goals = simulator, goals
+        ctx.save_for_backward(*inputs)
+        sums, peak, distances = _Measure.alone(simulator, goals, *inputs)
+        ctx.mark_non_differentiable(peak)
+        return sums, peak, distances
 
     @staticmethod
     @first_order

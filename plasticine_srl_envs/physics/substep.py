@@ -46,8 +46,7 @@ def particles_to_grid(w: Workspace, s: Value, block: Value) -> None:
     x, v, C, strain, moduli = _particle(w, s, block)
     deformed, field = at(w, particles.emit, x, v, C, strain, moduli)
     store(w.strain[_frame(w, s + 1), block], deformed)
-    grid.list_nodes(w, block, x)
-    transfers.scatter(w, s, block, x, field)
+    transfers.scatter(w, s, block, x, field, False)
 
 
 @inline
@@ -208,4 +207,4 @@ def grid_to_particles_adjoint(w: Workspace, s: Value, block: Value) -> None:
         w, particles.absorb, x, moments, w.points_bar[block], w.velocities_bar[block], w.affine_bar[block]
     )
     store(w.points_bar[block], run(plus, x_bar, transfers.slope(w, block, x, field)))
-    transfers.scatter(w, s + 1, block, x, field)
+    transfers.scatter(w, s + 1, block, x, field, True)

@@ -6,11 +6,13 @@ of both with respect to the particles' positions. All three factor the 27 weight
 
 import itertools
 
+import taichi as ti
+
 from . import particles
 from .compiler.lanes import Value, cut, entries, inline, join, lane, run, store, total, vector
 from .compiler.program import View, Workspace
 from .compiler.tracing import leaves
-from .grid import address_of, at, corner_of, local, shared
+from .grid import address_of, at, corner_of, list_nodes, local, shared
 from .resolution import Resolution
 from .terms import Scalar, Tensor, array
 
@@ -107,11 +109,13 @@ def _add_to_stencil(w: Workspace, grid: View, address: Value, across: Value, alo
 
 
 @inline
-def scatter(w: Workspace, turn: Value, block: Value, x: Value, field: Value) -> None:
-    """Add each particle's weighted field to the part's shared grid. Its nodes must be listed."""
+def scatter(w: Workspace, turn: Value, block: Value, x: Value, field: Value, listed: bool) -> None:
+    """Add each particle's weighted field to the part's shared grid, and list its nodes unless they are `listed`."""
     corner, weights, start = at(w, corner_of, x), at(w, _weights, x), shared(w, turn)
     for i in range(w.filled(block, w.n)):
         address = address_of(w, start, corner[i])
+        if ti.static(not listed):
+            list_nodes(w, address - start)
         w.shared.update(_add_to_stencil, w, address, lane(weights[0], i), lane(weights[1], i), lane(field, i))
 
 

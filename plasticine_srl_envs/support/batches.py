@@ -29,7 +29,7 @@ class Batch:
 
     @property
     def batch(self) -> int:
-        return len(next(iter(vars(self).values())))
+        return next(iter(vars(self).values())).shape[0]
 
     def replace(self, **fields: Any) -> Self:
         return type(self)(**self.present() | fields)

@@ -23,6 +23,12 @@ class _NoSecond(torch.autograd.Function):
         )
 
 
+def apply(function: Any, *arguments: Any) -> Any:
+    """`function.apply`, or the faster `function.alone` if no derivative of either mode can be asked for."""
+    may_be_asked = torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0
+    return (function.apply if may_be_asked else function.alone)(*arguments)
+
+
 def first_order(backward: Callable[..., tuple[Tensor | None, ...]]) -> Callable[..., tuple[Tensor | None, ...]]:
     """For a `backward` that autograd cannot follow. Torch's `once_differentiable` cuts the result off from what it
     was made of, so that jvp and hvp give zero; here they reach an error."""

@@ -344,7 +344,7 @@ class Task:
             *(name for name in ("keypoints", "grip") if getattr(self.scene.loss, name)),
         ]
         rows = [loss.total, *(getattr(loss, name) for name in names), state.start_iou, state.start_distance]
-        *losses, start_iou, start_distance = to_numpy(torch.stack(rows))
+        *losses, start_iou, start_distance = np.array([to_numpy(row) for row in rows])
         iou, best_iou = loss.terms.iou, to_numpy(state.goals.own_iou)
         progress = (start_distance - loss.terms.distance) / np.maximum(start_distance, _NEAREST_START)
         return dict(zip(["loss", *(f"{name}_loss" for name in names)], losses, strict=True)) | {

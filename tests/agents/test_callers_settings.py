@@ -87,8 +87,9 @@ def test_a_derivative_that_cannot_be_given_raises(derivative):
             getattr(torch.autograd.functional, derivative)(function, ACTIONS, torch.ones_like(ACTIONS))
 
 
-def test_forward_mode_raises():
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+def test_forward_mode_raises(mode):
+    with mode(), torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
         reward(Task(lump()), torch.autograd.forward_ad.make_dual(ACTIONS, torch.ones_like(ACTIONS)))
 
 
