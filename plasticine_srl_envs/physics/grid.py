@@ -134,16 +134,11 @@ def collect(w: Workspace, turn: Value, block: Value) -> Value:
     return read_shared(w, turn, block, w.first_part, w.parts)
 
 
-def _put(w: Workspace, grid: View, nodes: Value, values: Value) -> None:
-    """The first lane comes last, so that it overwrites the spare ones."""
-    store([grid.at(node) for node in nodes[::-1]], [vector(each, w.real) for each in values[::-1]])
-
-
 @inline
 def _write(w: Workspace, grid: View, start: Value, block: Value, values: Value) -> None:
-    grid.update(
-        _put, w, [start + node for node in _listed(w, block)], [lane(values, i) for i in ti.static(range(w.lanes))]
-    )
+    """The first lane comes last, so that it overwrites the spare ones."""
+    quads = [vector(lane(values, i), w.real) for i in ti.static(range(w.lanes))]
+    grid.put([start + node for node in _listed(w, block)][::-1], quads[::-1])
 
 
 def write_shared(w: Workspace, turn: Value, block: Value, values: Value) -> None:

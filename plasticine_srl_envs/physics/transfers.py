@@ -10,23 +10,25 @@ import taichi as ti
 
 from . import particles
 from .compiler.lanes import Value, cut, entries, inline, join, lane, run, store, total, vector
-from .compiler.program import View, Workspace
+from .compiler.program import Workspace
 from .compiler.tracing import leaves
 from .grid import address_of, at, corner_of, list_nodes, local, shared
 from .resolution import Resolution
 from .terms import Scalar, Tensor, array
 
 
-def _stencil(w: Workspace, grid: View, address: Value, k: int) -> list[Value]:
-    """The nine nodes of one of a stencil's planes of equal z."""
+def _stencil(w: Workspace, address: Value, k: int) -> list[Value]:
+    """Where the nine nodes of one of a stencil's planes of equal z are."""
     x_stride, y_stride, _ = w.r.strides
-    return [grid.at(address + (i * x_stride + j * y_stride + k)) for i, j in itertools.product(range(3), repeat=2)]
+    return [address + (i * x_stride + j * y_stride + k) for i, j in itertools.product(range(3), repeat=2)]
 
 
 def _planes(w: Workspace, address: Value) -> list[Value]:
     """A stencil of the local grid (3, 3), with its planes side by side in each vector. Nodes along z are neighbours
     in memory, so each is one load. A fourth plane fills the vector, and nothing is made of it."""
-    lines = [join(line, w.real) for line in zip(*(_stencil(w, w.local, address, k) for k in range(4)), strict=True)]
+    lines = [
+        join(line, w.real) for line in zip(*(map(w.local.at, _stencil(w, address, k)) for k in range(4)), strict=True)
+    ]
     return [lines[:3], lines[3:6], lines[6:]]
 
 
@@ -99,13 +101,12 @@ def _in_planes(w: Workspace, field: Value, index: Value) -> list[Value]:
     return [join([low, middle, high, high], w.real), *steps]
 
 
-def _add_to_stencil(w: Workspace, grid: View, address: Value, across: Value, along_z: Value, field: Value) -> None:
+def _add_to_stencil(w: Workspace, address: Value, across: Value, along_z: Value, field: Value) -> None:
     """A plane at a time, which keeps the values in registers."""
     values = _node_values(w, field)
     for k, middle in enumerate(run(_three, *values[::3])):
         plane = run(_spread, across, along_z[k], [middle, *values[1:3]])
-        for node, value in zip(_stencil(w, grid, address, k), leaves(plane), strict=True):
-            w.add(node, value)
+        w.add_at(w.shared, _stencil(w, address, k), list(leaves(plane)))
 
 
 @inline
@@ -116,7 +117,7 @@ def scatter(w: Workspace, turn: Value, block: Value, x: Value, field: Value, lis
         address = address_of(w, start, corner[i])
         if ti.static(not listed):
             list_nodes(w, address - start)
-        w.shared.update(_add_to_stencil, w, address, lane(weights[0], i), lane(weights[1], i), lane(field, i))
+        _add_to_stencil(w, address, lane(weights[0], i), lane(weights[1], i), lane(field, i))
 
 
 @inline

@@ -188,3 +188,22 @@ def test_the_simulators_threads_get_processors_of_their_own_and_a_small_step_wak
         assert os.sched_getaffinity(0) == allowed
     """
     python(code)
+
+
+@pytest.mark.slow
+def test_a_second_process_finds_every_kernel_in_the_cache(tmp_path):
+    code = """
+        import os, sys
+        os.environ["TI_OFFLINE_CACHE_FILE_PATH"] = sys.argv[1]
+        import torch
+        from support import lump
+        from plasticine_srl_envs.tasks.task import Task
+
+        task = Task(lump())
+        task.reward(task.step(task.reset(), torch.zeros(1, 6, requires_grad=True))).backward()
+    """
+    python(code, tmp_path)
+    first = set(tmp_path.iterdir())
+    python(code, tmp_path)
+    assert len(first) > 4
+    assert set(tmp_path.iterdir()) == first

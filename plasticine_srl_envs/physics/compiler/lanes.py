@@ -4,6 +4,7 @@ On the CPU a block is a SIMD vector with one item in each *lane*; on a GPU it ha
 Vectors and matrices are Python lists of such values. Everything here runs while a kernel compiles.
 """
 
+import functools
 import inspect
 import itertools
 from collections.abc import Callable
@@ -67,37 +68,40 @@ def run(equation: Callable[..., Any], *arguments: Value) -> Value:
 
 
 _function_numbers = itertools.count(2**20)  # Apart from those of Taichi's own.
+_STORES_A_CALL = 9
 
 
-def call(body: Callable[..., None], memory: Any, *arguments: Value) -> None:
-    """Emit `body(memory, *arguments)` as a function, which LLVM inlines. It takes an array and lists of scalars.
+def store_at(memory: Any, offsets: list[Value], vectors: list[Value]) -> None:
+    """Assign vectors to elements of an array, in order.
 
-    A kernel reads an array's address anew after every store, which for all that LLVM knows has changed it. A
-    function has its own copy. So stores to neighbouring elements can also merge into wider ones.
+    A kernel reads an array's address anew after every store, which for all that LLVM knows has changed it. A function
+    has its own copy, and LLVM inlines one that is called once. All of them must have one body, as Taichi's cache
+    knows a kernel by its functions' bodies in no fixed order. So the last store repeats, to fill the last call.
     """
     runtime, no_source = impl.get_runtime(), core.DebugInfo("")
-    function = runtime.prog.create_function(core.FunctionKey("call", next(_function_numbers), 0))
-    caller, scalars = runtime.compiling_callable, [x for x in tracing.leaves(arguments) if isinstance(x, Expr)]
+    element, caller = core.get_external_tensor_element_type(memory.ptr), runtime.compiling_callable
+    real, (length,) = element.element_type(), element.shape()
 
-    def declare(x: Value) -> Value:
-        return decl_scalar_arg(x.ptr.get_rvalue_type(), "", 0) if isinstance(x, Expr) else x
-
-    def define() -> None:
+    def define(function: Any) -> None:
         runtime.compiling_callable = function
         try:
-            element = core.get_external_tensor_element_type(memory.ptr)
-            own = (
-                decl_ndarray_arg(element, 1, "", False, core.BoundaryMode.UNSAFE),
-                *tracing.map_leaves(declare, arguments),
-            )
+            own = decl_ndarray_arg(element, 1, "", False, core.BoundaryMode.UNSAFE)
+            rows = [
+                [decl_scalar_arg(kind, "", 0) for kind in [ti.i32] + [real] * length] for _ in range(_STORES_A_CALL)
+            ]
             function.finalize_params()
-            body(*own)
+            for offset, *scalars in rows:
+                impl.subscript(None, own, offset)._assign(vector(scalars, real))
         finally:
             runtime.compiling_callable = caller
 
-    function.set_function_body(define)
-    passed = impl.make_expr_group([*core.get_external_tensor_real_func_args(memory.ptr, no_source), *scalars])
-    caller.ast_builder().insert_func_call(function, passed, no_source)
+    rows = [[offset, *entries(each)] for offset, each in zip(offsets, vectors, strict=True)]
+    filled = rows + rows[-1:] * _STORES_A_CALL
+    for batch in (filled[i : i + _STORES_A_CALL] for i in range(0, len(rows), _STORES_A_CALL)):
+        function = runtime.prog.create_function(core.FunctionKey("store_at", next(_function_numbers), 0))
+        function.set_function_body(functools.partial(define, function))
+        passed = [*core.get_external_tensor_real_func_args(memory.ptr, no_source), *tracing.leaves(batch)]
+        caller.ast_builder().insert_func_call(function, impl.make_expr_group(passed), no_source)
 
 
 def store(targets: Value, values: Value) -> None:

@@ -8,7 +8,6 @@ scratch memory of its own, so that threads need no atomics. A part may read what
 a later stage. The split does not depend on the batch or the number of threads, so results do not.
 """
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -18,7 +17,7 @@ from taichi.lang import impl
 from taichi.lang.expr import Expr
 from taichi.lang.matrix import make_matrix
 
-from .lanes import Value, call, total
+from .lanes import Value, store_at, total
 from .tracing import leaves
 
 
@@ -133,15 +132,12 @@ class View:
         """The element this far into the whole array, whoever owns it."""
         return impl.subscript(None, self._memory, offset)
 
-    def update(self, body: Callable[..., None], w: "Workspace", *scalars: Value) -> None:
-        """`body(w, self, *scalars)`, but faster where that stores to many elements. It may use only `at`."""
-
-        def with_own(memory: Any, *own: Value) -> None:
-            view = copy.copy(self)
-            view._memory = memory
-            body(w, view, *own)
-
-        call(with_own, self._memory, *scalars)
+    def put(self, offsets: list[Value], quads: list[Value]) -> None:
+        """Assign to the elements `at` several offsets, in order."""
+        if len(offsets) == 1:
+            self.at(offsets[0])._assign(quads[0])
+        else:
+            store_at(self._memory, offsets, quads)
 
 
 def unsigned(offset: Value) -> Value:
@@ -194,6 +190,15 @@ class Workspace:
         before = impl.expr_init(target)
         target._assign(before + value)
         return before
+
+    def add_at(self, array: View, offsets: list[Value], quads: list[Value]) -> None:
+        """`add`, for elements that all differ."""
+        pairs = zip(map(array.at, offsets), quads, strict=True)
+        if self.concurrent:
+            for target, quad in pairs:
+                self.add(target, quad)
+        else:
+            array.put(offsets, [target + quad for target, quad in pairs])
 
     def add_up(self, sums: Value, blocks: Value) -> None:
         """Add all the lanes of each block to its sum, which is a double."""
