@@ -58,6 +58,7 @@ def test_at_rest_with_zero_action(name):
     check(lambda x: total_loss(task, task.reset(points=x), actions), state.points + 1e-4, 1e-8, 1e-6)
 
 
+@pytest.mark.slow
 def test_every_other_tool():
     """Rope and Chopsticks have the sphere, the cylinder and the chopsticks. These are the rest, all in one lump."""
     turning = [0.01] * 3 + [0.1] * 3

@@ -142,6 +142,7 @@ def test_many_envs_take_flat_memory_and_compile_nothing_more():
     """)
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_taichi_starts_or_kernels_compile_leaves_the_env_working():
     code = """
         import sys, gymnasium as gym, numpy as np, plasticine_srl_envs
@@ -171,6 +172,7 @@ def test_ctrl_c_while_taichi_starts_or_kernels_compile_leaves_the_env_working():
 
 
 @linux
+@pytest.mark.slow
 def test_the_simulators_threads_get_processors_of_their_own_and_a_small_step_wakes_no_others():
     code = """
         import os

@@ -59,6 +59,7 @@ def test_optimize_plans_for_the_episode_of_its_seed_and_plays_that(run):
     assert f"progress {results['progress']:.2f}." in run("play plan --out plan.gif")
 
 
+@pytest.mark.slow
 def test_a_dataset_keeps_each_episodes_material_and_trains_an_encoder_for_a_policy(run):
     run("collect long.yaml --windows 150 --iterations 5 --out data")
     dataset, simulator = Dataset("data"), Task("long.yaml").simulator
@@ -72,6 +73,7 @@ def test_a_dataset_keeps_each_episodes_material_and_trains_an_encoder_for_a_poli
         run("evaluate data --encoder keypoints --out privileged")
 
 
+@pytest.mark.slow
 def test_a_studys_table_has_the_progress_of_each_policy(run):
     run(
         "study --preset quick --tasks long.yaml --methods downsample --n-particles 32 --windows 150 --iterations 5 "
