@@ -57,7 +57,7 @@ def in_turns(measure, subjects, rounds):
 
 
 def mean_steps(envs, rounds):
-    return in_turns(functools.partial(step_times, episodes=1), envs, rounds).mean(1)
+    return in_turns(lambda env: step_times(env, episodes=1).mean(), envs, rounds)
 
 
 def peak_megabytes(statement):
