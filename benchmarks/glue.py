@@ -18,7 +18,7 @@ from plasticine_srl_envs.wrappers import KeypointObservation, LearnedObservation
 
 #: A moment belongs to the innermost frame that is in one of these, or to glue if one of ours comes first.
 WORK = {
-    "Simulator kernels": ("physics/compiler/runtime.py:launch",),
+    "Simulator kernels": ("physics/compiler/runtime.py:_launch",),
     "Networks and Adam": (
         "representation/networks.py",
         "representation/pointwise.py",
