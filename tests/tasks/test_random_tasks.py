@@ -49,7 +49,7 @@ def test_no_action_and_random_actions_get_nowhere(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in TASKS if files.load(name).scene(1).target.actions])
 def test_the_actions_that_made_a_target_reach_it(name):
-    task = Task(name, n_particles=4096)
+    task = Task(name)
     state = task.reset()
     for stroke in task.scene.target.actions:
         for _ in range(stroke.steps):
