@@ -42,18 +42,18 @@ def rows(device):
     yield "Launches of the simulator in a step, and with backward", f"{forward} and {both}"
     for name, n, envs in SIZES:
         env, label = make(name, n, envs), f"{name}, {envs:,} × {n:,} particles"
-        yield f"{label}: `step`", f"{envs * step_times(env, episodes=1, steps=20).mean():.3g} ms"
+        yield f"{label}: `step`", f"{envs * step_times(env, episodes=1, steps=20).mean():.4g} ms"
         both = milliseconds(lambda env=env: with_gradient(env.task, env.state, 10), 1) / 10
-        yield f"{label}: step, loss and backward", f"{both:.3g} ms"
+        yield f"{label}: step, loss and backward", f"{both:.4g} ms"
     env = make("Rope", 8192, 16, render_mode="rgb_array")
     for name, wrapper in {"DiffSRLObservation": DiffSRLObservation, "CameraObservation": CameraObservation}.items():
         yield (
             f"`{name}`, 16 × 8,192: `step`",
-            f"{16 * step_times(wrapper.vector(env), episodes=1, steps=10).mean():.3g} ms",
+            f"{16 * step_times(wrapper.vector(env), episodes=1, steps=10).mean():.4g} ms",
         )
-    yield "A 512×512 frame", f"{milliseconds(lambda: env.task.render(env.state[0])):.3g} ms"
+    yield "A 512×512 frame", f"{milliseconds(lambda: env.task.render(env.state[0])):.4g} ms"
     clouds = env.state.points
-    yield "Chamfer distance, 16 × 8,192", f"{milliseconds(lambda: chamfer(clouds, clouds + 0.01).cpu()):.3g} ms"
+    yield "Chamfer distance, 16 × 8,192", f"{milliseconds(lambda: chamfer(clouds, clouds + 0.01).cpu()):.4g} ms"
     for batch in (8, 256):
         agent = MBPO(KeypointObservation(gym.make("PlasticineRandomRope-v0", device=device)), seed=0, batch=batch)
         yield f"An update of MBPO on RandomRope, batch {batch}", f"{milliseconds(lambda a=agent: a.learn(1), 2):.0f} ms"

@@ -88,6 +88,7 @@ def push(task, steps, batch=1, seed=0):
         "Torus": [0, -0.7, 0],
         "Pinch": [0, -0.7, 0],
         "Table": [0.3, 0, 0.3],
+        "RandomRope": [0.1, 0, -0.7, -0.1, 0, -0.7, 0, 0, 0.7],
     }
     return torch.tensor(actions + toward.get(task.file.name, 0))
 

@@ -27,7 +27,8 @@ def observations(device):
     env = gym.make("PlasticineRope-v0", n_particles=2000, dtype="float64", device=device, render_mode="rgb_array")
     wrapped, _ = DiffSRLObservation(env), env.reset()
     observation = [env.step(action[0])[0] for action in push(env.unwrapped.task, 10)][-1]
-    return [CameraObservation(env).observation(observation)["points"], wrapped.observation(observation), env.render()]
+    seen = CameraObservation(env).observation(observation)["points"]  # One particle more would shift their order.
+    return [seen.mean(0), seen.std(0), wrapped.observation(observation), env.render()]
 
 
 def distances(device):
