@@ -10,6 +10,7 @@ cost microseconds. That is why the package pins Taichi's version.
 import atexit
 import contextlib
 import copy
+import ctypes
 import io
 import os
 import sys
@@ -73,8 +74,11 @@ def exclusive() -> Iterator[None]:
 def _stop() -> None:
     """Taichi writes its cache of kernels only when it is stopped."""
     if not _forked_after_start:
-        with LOCK, contextlib.suppress(RuntimeError):  # The cache's folder may not be writable.
-            ti.reset()
+        with LOCK:
+            try:
+                ti.reset()
+            except RuntimeError:  # The cache's folder is not writable. Freeing a runtime that is left so would crash.
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(impl.get_runtime().prog))
 
 
 def _program(device: torch.device) -> Any:
