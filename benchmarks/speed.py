@@ -56,10 +56,6 @@ def in_turns(measure, subjects, rounds):
     return np.median([[measure(subject) for subject in subjects] for _ in range(rounds)], 0)
 
 
-def mean_steps(envs, rounds):
-    return in_turns(lambda env: step_times(env, episodes=1).mean(), envs, rounds)
-
-
 def peak_megabytes(statement):
     code = f"from speed import *; {statement}; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     env = os.environ | {"PYTHONPATH": str(HERE), "TI_OFFLINE_CACHE": "0"}  # Compiling takes memory too.
@@ -163,7 +159,7 @@ def scaling(timed, _):
 
 def tasks(timed, _):
     rows, envs = [], [make(name, 8192, render_mode="rgb_array") for name in TASKS]
-    times = mean_steps(envs, 5)
+    times = in_turns(lambda env: step_times(env, episodes=1).mean(), envs, 5)
     for name, env, ms in zip(TASKS, envs, times, strict=True):
         rope, camera = times[0], CameraObservation(env)
         env.reset()

@@ -12,7 +12,7 @@ from . import particles
 from .compiler.lanes import Value, cut, entries, inline, join, lane, run, store, total, vector
 from .compiler.program import Workspace
 from .compiler.tracing import leaves
-from .grid import address_of, at, corner_of, list_nodes, local, shared
+from .grid import NOTHING, address_of, at, corner_of, list_nodes, local, shared
 from .resolution import Resolution
 from .terms import Scalar, Tensor, array
 
@@ -84,26 +84,21 @@ def _slope(weights: Tensor, slopes: Tensor, planes: Tensor) -> list[Scalar]:
     return [planes[0] @ weights[2], planes[1] @ weights[2], planes[2] @ slopes[2]]
 
 
-def _is_nothing(row: Value) -> bool:
-    return all(isinstance(each, int) and each == 0 for each in row)
-
-
-def _node_values(w: Workspace, field: Value) -> list[Value]:
+def _node_values(w: Workspace, field: Value, index: Value) -> list[Value]:
     """One particle's field, as four vectors. A row that is known to be zero stays a number, and costs nothing."""
-    return [0 if _is_nothing(row) else vector(row, w.real) for row in field]
+    return [0 if row is NOTHING else vector(lane(row, index), w.real) for row in field]
 
 
 def _in_planes(w: Workspace, field: Value, index: Value) -> list[Value]:
     """One particle's field in each of the `_planes`, as `_over_plane` takes it."""
-    values = _node_values(w, lane(field, index))
+    values = _node_values(w, field, index)
     low, middle, high = run(_three, *values[::3])
-    steps = [0 if _is_nothing(field[axis]) else join([values[axis]] * 4, w.real) for axis in (1, 2)]
+    steps = [0 if field[axis] is NOTHING else join([values[axis]] * 4, w.real) for axis in (1, 2)]
     return [join([low, middle, high, high], w.real), *steps]
 
 
-def _add_to_stencil(w: Workspace, address: Value, across: Value, along_z: Value, field: Value) -> None:
+def _add_to_stencil(w: Workspace, address: Value, across: Value, along_z: Value, values: Value) -> None:
     """A plane at a time, which keeps the values in registers."""
-    values = _node_values(w, field)
     for k, middle in enumerate(run(_three, *values[::3])):
         plane = run(_spread, across, along_z[k], [middle, *values[1:3]])
         w.add_at(w.shared, _stencil(w, address, k), list(leaves(plane)))
@@ -117,7 +112,7 @@ def scatter(w: Workspace, turn: Value, block: Value, x: Value, field: Value, lis
         address = address_of(w, start, corner[i])
         if ti.static(not listed):
             list_nodes(w, address - start)
-        _add_to_stencil(w, address, lane(weights[0], i), lane(weights[1], i), lane(field, i))
+        _add_to_stencil(w, address, lane(weights[0], i), lane(weights[1], i), _node_values(w, field, i))
 
 
 @inline

@@ -134,7 +134,7 @@ class View:
 
     def put(self, offsets: list[Value], quads: list[Value]) -> None:
         """Assign to the elements `at` several offsets, in order."""
-        if len(offsets) == 1:
+        if len(offsets) == 1:  # As on a GPU, where a function would gain nothing.
             self.at(offsets[0])._assign(quads[0])
         else:
             store_at(self._memory, offsets, quads)
