@@ -39,7 +39,7 @@ class Policy(nn.Module):
         raise NotImplementedError
 
 
-def _knots(fraction: Tensor, count: int) -> Tensor:
+def knots(fraction: Tensor, count: int) -> Tensor:
     """From (batch, 1) in [0, 1] to the weights (batch, count) that interpolate it."""
     return (1 - ((count - 1) * fraction - torch.arange(count).to(fraction)).abs()).relu()
 
@@ -52,7 +52,7 @@ class ClockedPolicy(Policy):
         self.network = head(2 * observation_size + _KNOTS, action_size)
 
     def forward(self, now: Tensor, before: Tensor, steps: Tensor) -> Tensor:
-        clock = _CLOCK_GAIN * _knots((steps.to(now)[:, None] / self.sizes[2]).clamp(max=1), _KNOTS)
+        clock = _CLOCK_GAIN * knots((steps.to(now)[:, None] / self.sizes[2]).clamp(max=1), _KNOTS)
         frames = [(frame - self.center) * self.scale for frame in (now, before)]
         return self.network(torch.cat([*frames, clock], -1)).tanh()
 
@@ -101,7 +101,7 @@ class ReactivePolicy(Policy):
         self.register_buffer("time", torch.tensor([-1]))
 
     def forward(self, now: Tensor, before: Tensor, steps: Tensor) -> Tensor:
-        inputs = torch.cat([(now - self.center) * self.scale, _PHASE_GAIN * _knots(now[:, self.time], _PHASES)], -1)
+        inputs = torch.cat([(now - self.center) * self.scale, _PHASE_GAIN * knots(now[:, self.time], _PHASES)], -1)
         return (self.network(inputs) + self.direct(inputs)).tanh()
 
     @torch.no_grad()

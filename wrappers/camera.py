@@ -6,11 +6,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from torch import Tensor
 
 from plasticine_srl_envs.rendering.camera import Camera
 from plasticine_srl_envs.sensors import CameraPoints, views
 from plasticine_srl_envs.storage.files import digest
 from plasticine_srl_envs.support import limits
+from plasticine_srl_envs.support.isolation import own_settings
 from plasticine_srl_envs.tasks.scene import camera_for
 
 from .base import Batch, TorchObservation
@@ -34,6 +36,7 @@ class CameraObservation(TorchObservation):
         outliers: the fraction of the points that lie anywhere in the world instead.
         redraw: choose and order the seen points afresh each frame. By default that is done if the env gives a
             goal or there are outliers. Otherwise the order is fixed, as policies saved on such envs expect.
+        goal: see the goal through the same cameras, with no tool in the way. Each goal is seen once, as a scan is.
     """
 
     def __init__(
@@ -44,6 +47,7 @@ class CameraObservation(TorchObservation):
         noise: float = 0.0,
         outliers: float = 0.0,
         redraw: bool | None = None,
+        goal: bool = False,
     ) -> None:
         super().__init__(env)
         own = self.task.scene.camera
@@ -64,14 +68,34 @@ class CameraObservation(TorchObservation):
         )
         seen = SeenPoints(0, 1, (self.sensor.n_points, 3), np.float32)
         seen.sensor = self.sensor
-        self.observation_space = spaces.Dict(self.input_spaces | {"points": seen})
+        if goal and "goal" not in self.input_spaces:
+            raise ValueError("goal=True needs an env that gives a goal; make it with observe_goal=True.")
+        self.observation_space = spaces.Dict(self.input_spaces | {"points": seen} | ({"goal": seen} if goal else {}))
+        self._sees_goal = goal
+        #: The last goals, and how they were seen.
+        self._goals: tuple[Tensor, Tensor] | None = None
 
     def seed_noise(self, seed: int) -> None:
         self.sensor.seed(seed)
+        self._goals = None
 
     def transform(self, observation: Batch) -> Batch:
         points = self.sensor.observe(observation["points"], self.task.simulator.tools, observation["tools"])
-        return {**observation, "points": points}
+        goal = {"goal": self._seen_goals(observation["goal"].detach())} if self._sees_goal else {}
+        return {**observation, "points": points, **goal}
+
+    def _seen_goals(self, goals: Tensor) -> Tensor:
+        """A goal keeps its view while others of the batch change, or while it comes alone as an episode's last."""
+        if not (self._goals and self._goals[0].equal(goals)):
+            with own_settings(grad=False, device=goals.device):
+                seen = self.sensor.observe(goals)
+                if self._goals:
+                    kept, which = (goals[:, None, :4] == self._goals[0][:, :4]).all((2, 3)).max(1)
+                    seen = self._goals[1][which].where(kept[:, None, None], seen)
+                if self._goals and len(goals) < len(self._goals[0]) and kept.all():
+                    return seen
+                self._goals = goals.clone(), seen
+        return self._goals[1].clone()
 
     def _identity(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return super()._identity(arguments) | self.sensor.model_dump(exclude={"volume"})

@@ -38,7 +38,7 @@ class LatentObservation(TorchObservation):
     _goal: tuple[Tensor, Tensor] | None = None
 
     def encode(self, points: Tensor) -> Tensor:
-        """(batch, n, 3) -> (batch, d). Use torch operations, so that MBPO gets a gradient."""
+        """(batch, n, 3) -> (batch, d). It may give a NumPy array, but then MBPO gets no gradient."""
         raise NotImplementedError(f"{type(self).__name__} needs an encode(self, points) method.")
 
     def latent(self, observation: Batch) -> Tensor:
@@ -50,7 +50,7 @@ class LatentObservation(TorchObservation):
 
     def transform(self, observation: Batch) -> Tensor:
         tools = observation["tools"]
-        parts = [self.latent(observation).to(tools)]
+        parts = [torch.as_tensor(self.latent(observation)).to(tools)]
         if "goal" in self.parts:
             parts.append(self._kept_goal_latent(observation["goal"]).to(tools))
         parts.append(tools)
@@ -62,7 +62,8 @@ class LatentObservation(TorchObservation):
         kept = self._goal
         if kept is None or (kept[0].dtype, kept[0].device) != (goal.dtype, goal.device) or not kept[0].equal(goal):
             with own_settings(grad=False, device=goal.device):  # Copies, as the caller or `encode` may write to it.
-                kept = self._goal = goal.detach().clone(), self.goal_latent(goal.detach().clone()).detach()
+                latent = torch.as_tensor(self.goal_latent(goal.detach().clone()))
+                kept = self._goal = goal.detach().clone(), latent.detach()
         return kept[1]
 
     def has_gradient(self) -> bool:
@@ -71,7 +72,7 @@ class LatentObservation(TorchObservation):
             probe = self._probe()
             points = probe["points"].requires_grad_()
             try:
-                latent = self.latent(probe)
+                latent = torch.as_tensor(self.latent(probe))
             except RuntimeError:  # It encoded these very points when it was built, so the gradient is the cause.
                 return False
             return latent.requires_grad and torch.autograd.grad(latent.sum(), points, allow_unused=True)[0] is not None
@@ -80,8 +81,9 @@ class LatentObservation(TorchObservation):
         """Of "latent" or "goal"."""
         points = probe["points" if part == "latent" else "goal"]
         latent = self.latent(probe) if part == "latent" else self.goal_latent(points)
-        if not (isinstance(latent, Tensor) and latent.ndim == 2 and len(latent) == 2):
-            found = f"shape {tuple(latent.shape)}" if isinstance(latent, Tensor) else f"a {type(latent).__name__}"
+        is_array = isinstance(latent, Tensor | np.ndarray)
+        if not (is_array and latent.ndim == 2 and len(latent) == 2):
+            found = f"shape {tuple(latent.shape)}" if is_array else f"a {type(latent).__name__}"
             raise ValueError(
                 f"{type(self).__name__}.encode must give a tensor (batch, d), but for points {tuple(points.shape)} "
                 f"it gave {found}."

@@ -27,11 +27,12 @@ class LearnedObservation(LatentObservation):
 
     Args:
         checkpoint: an `encoder.safetensors` from `plasticine train`, or the folder that holds it.
-            Each method's own wrapper defaults to the encoder that ships for Rope or Chopsticks.
+            Each method's own wrapper defaults to the encoder that ships for the task.
         n_points: let the encoder see only this many particles, chosen once by `seed`.
         any_task: allow an encoder that was trained on another task.
-        network: the user's network class or its import path, if the checkpoint holds one that is not imported yet.
-        bfloat16: use it where the processor has it and the env is float32. It is about twice as fast.
+        network: "pcn" for the shipped PCN; or the user's class or its import path, if the checkpoint holds one that
+            is not imported yet.
+        bfloat16: let a PCN use it where the processor has it and the env is float32. It is about twice as fast.
     """
 
     #: The method that the checkpoint must be of, if it matters.
@@ -54,7 +55,7 @@ class LearnedObservation(LatentObservation):
                 raise ValueError(
                     f"{name} needs checkpoint=. For a shipped encoder, use DiffSRLObservation or the like."
                 )
-            checkpoint = shipped.find(task, self.method)
+            checkpoint = shipped.find(task, self.method, network)
         self.checkpoint = Encoder.locate(checkpoint).absolute()
         self.encoder = Encoder.load(checkpoint, network)
         description = self.encoder.description
@@ -78,7 +79,9 @@ class LearnedObservation(LatentObservation):
                 raise ValueError(
                     f"An encoder of '{sensor.kind}' observations needs every particle, not a camera's cloud."
                 )
-            return AllPoints(), self.points_space.sensor.exact()  # The user's cameras take the place of its own.
+            # The user's cameras take the place of its own.
+            is_seen = isinstance(self.input_spaces.get("goal"), SeenPoints)
+            return AllPoints(), AllPoints() if is_seen else self.points_space.sensor.exact()
         if isinstance(sensor, TrackedPoints) and self.points_space.shape[0] != n_particles:
             raise ValueError(f"The encoder tracks particles by index, so it needs n_particles={n_particles}.")
         return sensor, sensor

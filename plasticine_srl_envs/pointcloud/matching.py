@@ -19,6 +19,8 @@ from ..support import threads
 from ..support.threads import parallel_map
 
 _CELL = 64
+#: Up to this many points, the exact assignment is the faster.
+_EXACT = 400
 #: The directions of each regrouping.
 _TURNS = Rotation.random(6, np.random.default_rng(0)).as_matrix()
 
@@ -36,7 +38,7 @@ def match(source: Tensor, target: Tensor) -> Tensor:
 
 def _match(source: np.ndarray, target: np.ndarray, share: int) -> np.ndarray:
     """With a `share` of the threads."""
-    levels = max(0, round(math.log2(len(source) / _CELL)))
+    levels = round(math.log2(len(source) / _CELL)) if len(source) > _EXACT else 0
     rows, columns = _sort_into_cells(levels, source, target)
     _solve_cells(levels, source, rows, target, columns, share)
     for turn in _TURNS if levels else ():

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -16,13 +16,17 @@ from ..support import devices, imports, limits
 from ..support.isolation import own_settings, seeded
 from ..tasks.scene import World
 from . import methods, registry
-from .encoder import Description, Encoder, decoder_weights, encoder_weights
+from .encoder import Description, Encoder, can_decode, decoder_kind, decoder_weights, stored_weights
 from .methods import Context, Method, MethodSettings
 from .methods.diffsrl import DiffSRLSettings
+from .networks import PointDecoder
 from .registry import Network
+from .sensing import Sensing
 
 #: The settings of DiffSRL that `Training` also takes, since they are flags of the command.
 FLAGS = tuple(field.name for field in dataclasses.fields(DiffSRLSettings))
+#: What the standard preset does to the encoder's view, and the side of its camera's image.
+_FLAWS, _PIXELS = {"noise": 0.003, "outliers": 0.05, "subsample": 64, "occlusion": True}, 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,11 +34,23 @@ class Training:
     """How to train an encoder."""
 
     epochs: int | None = None
-    """Passes over the training windows. Default: 20 for DiffSRL, 40 for the others."""
+    """Passes over the training windows. Default: the method's own. More than a finished run had extend it."""
     batch_size: int | None = None
     """Default: the method's own."""
     learning_rate: float | None = None
     """Adam's peak rate, which then falls along a cosine. Default: the method's own."""
+    latent_size: int | None = None
+    """Default: the network's own, which is 32 for pointnet."""
+    preset: Literal["standard", "paper"] | None = None
+    """paper has clean whole clouds, PCN and its decoder, and the paper's rates. Default: paper only with a PCN."""
+    noise: float | None = None
+    """The mean deviation of noise on what the encoder sees. Default: 0.003, or none in the paper's preset."""
+    outliers: float | None = None
+    """The mean fraction of its points that lie anywhere in the world. Default: 0.05, or none."""
+    subsample: int | None = None
+    """The most points of a cloud that it sees. Default: 64, or all."""
+    occlusion: bool | None = None
+    """Show half of the whole clouds through the task's camera. Default: yes, or no."""
     init: Path | None = None
     """A checkpoint to start from. DiffSRL trains an autoencoder first if none is given."""
     pretraining_epochs: int | None = DiffSRLSettings.pretraining_epochs
@@ -58,6 +74,35 @@ class Training:
     """cpu, cuda, cuda:N, or auto for a GPU where there is one."""
 
 
+def with_preset(settings: Training, network: Network | None) -> Training:
+    """A checkpoint to start from keeps the kind of decoder that it has."""
+    if settings.preset not in (None, "standard", "paper"):
+        raise ValueError(f"preset must be 'standard' or 'paper', not {settings.preset!r}.")
+    if settings.preset:
+        return settings
+    paper = registry.is_pcn(network)
+    if settings.init and (weights := decoder_weights(settings.init)):
+        paper = decoder_kind(weights) is PointDecoder
+    elif settings.init:
+        paper = Encoder.load(settings.init, network).description.network == "pcn"
+    return dataclasses.replace(settings, preset="paper" if paper else "standard")
+
+
+def _sensing(dataset: Dataset, settings: Training) -> Sensing:
+    given = {name: value for name in _FLAWS if (value := getattr(settings, name)) is not None}
+    own: dict[str, Any] = (dict.fromkeys(_FLAWS, 0) if settings.preset == "paper" else _FLAWS) | given
+    if limits.number("outliers", own["outliers"], positive=False) > 0.5:
+        raise ValueError(f"outliers must be a fraction from 0 to 0.5, not {own['outliers']!r}.")
+    subsample = limits.count("subsample", own["subsample"]) if own["subsample"] or "subsample" in given else None
+    facts, camera = dataset.description, None
+    if own["occlusion"]:
+        cameras, n = sensors.views(Camera(**facts["camera"]), 1, _PIXELS), dataset.n_particles
+        camera = sensors.CameraPoints(
+            cameras=cameras, volume=facts["volume"], n_points=min(subsample or n, n), redraw=True
+        )
+    return Sensing(limits.number("noise", own["noise"], positive=False), float(own["outliers"]), subsample, camera)
+
+
 def _method_settings(kind: type[Method], settings: Training, given: MethodSettings | None) -> MethodSettings:
     """Those given, or else the method's defaults, with each flag that was set and that the method has."""
     if given is not None and type(given) is not kind.Settings:
@@ -79,6 +124,7 @@ def build_method(
 ) -> Method:
     """With new weights, or those of `settings.init`."""
     name = kind.__name__.lower() if kind in methods.METHODS.values() else imports.path_of(kind)
+    settings = with_preset(settings, network)
     own, device = _method_settings(kind, settings, method_settings), devices.resolve(settings.device)
     # Weights are drawn on the CPU, so that they are the same for every device.
     with own_settings(grad=True), seeded(limits.count("seed", settings.seed, 2**32 - 1, least=0), device):
@@ -88,6 +134,8 @@ def build_method(
             encoder.description = encoder.description.model_copy(update={"method": name, "task": dataset.task})
             if settings.observation not in ("cloud", encoder.sensor.kind):
                 raise ValueError(f"{settings.init} was not trained on the observation '{settings.observation}'.")
+            if settings.latent_size not in (None, size := encoder.description.latent_size):
+                raise ValueError(f"{settings.init} has a latent of {size} values, not {settings.latent_size}.")
         else:
             encoder = _new_encoder(dataset, name, settings, network)
         method = kind(context_for(dataset, encoder, settings, own)).to(encoder.mean)
@@ -107,7 +155,8 @@ def _simulator(dataset: Dataset, like: Tensor) -> Simulator:
 def context_for(dataset: Dataset, encoder: Encoder, settings: Training, own: MethodSettings | None = None) -> Context:
     like, first = _like(settings), dataset.windows("train")[0]
     template = dataset.read([first], 0, like, [-first.step]).points[0, 0]
-    return Context(encoder.to(like), _simulator(dataset, like), template, own)
+    simulator, paper = _simulator(dataset, like), settings.preset == "paper"
+    return Context(encoder.to(like), simulator, template, own, _sensing(dataset, settings), paper)
 
 
 def describe(dataset: Dataset, method: str, network: str, latent_size: int) -> Description:
@@ -137,7 +186,10 @@ def _new_encoder(dataset: Dataset, method: str, settings: Training, network: Net
         }
     )
     observed = sensor.observe(sample.points[:, 0], _simulator(dataset, sample.points).tools, sample.tools[:, 0])
-    module, name, construction = registry.create(network, sensor, dataset.n_particles, settings.seed)
+    network = registry.standard(sensor, settings.preset == "paper") if network is None else network
+    module, name, construction = registry.create(
+        network, sensor, dataset.n_particles, settings.seed, settings.latent_size
+    )
     with torch.no_grad():
         latents = module.to(observed).eval()(observed)
     if not (isinstance(latents, Tensor) and latents.ndim == 2 and len(latents) == len(observed)):
@@ -147,8 +199,8 @@ def _new_encoder(dataset: Dataset, method: str, settings: Training, network: Net
 
 
 def start_from(method: Method, checkpoint: Path) -> None:
-    method.encoder.load_state_dict(encoder_weights(checkpoint))
-    weights = decoder_weights(checkpoint)
-    if method.decoder and weights and weights["coarse.bias"].shape == method.decoder.coarse.bias.shape:
+    method.encoder.load_state_dict(stored_weights(checkpoint, "encoder"))
+    weights, n = decoder_weights(checkpoint), len(method.context.template)
+    if method.decoder and weights and decoder_kind(weights) is type(method.decoder) and can_decode(weights, n):
         method.decoder.load_state_dict(weights)
         method.decoder_is_new = False

@@ -1,7 +1,9 @@
 """An encoder with all that it needs to stand alone, and its checkpoint."""
 
+import copy
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,13 @@ from torch import Tensor, nn
 from .. import sensors
 from ..pointcloud.arrays import as_tensor
 from ..storage import tensors
-from ..support.isolation import own_settings
+from ..support import limits
+from ..support.isolation import own_settings, seeded
+from ..tasks import files as task_files
 from ..tasks.names import same_task
-from . import registry
+from . import registry, shipped
+from .networks import PointDecoder, PointEncoder
+from .pointnet import BlobDecoder
 from .registry import Construction, Network
 from .regression import standardization
 
@@ -47,14 +53,16 @@ class Encoder(nn.Module):
     """Observations to standardised latents.
 
     Example:
-        >>> encoder = Encoder.load("runs/diffsrl/encoder.safetensors")
+        >>> encoder = Encoder.load("diffsrl", task="RandomRope")
         >>> encoder.encode(np.random.rand(500, 3)).shape
-        (1024,)
+        (32,)
     """
 
     center: Tensor
     mean: Tensor
     deviation: Tensor
+    #: The checkpoint that it was loaded from.
+    source: Path | None = None
 
     @own_settings(grad=True)
     def __init__(self, description: Description, network: nn.Module) -> None:
@@ -75,6 +83,7 @@ class Encoder(nn.Module):
         """The network's own output (batch, latent), from clouds (batch, n, 3) or depth images of our world."""
         center = self.center
         with own_settings(device=center.device):
+            self.sensor.check(observed)
             return self.network(self.sensor.normalize(observed.to(center), center, self.description.scale))
 
     def forward(self, observed: Tensor) -> Tensor:
@@ -99,19 +108,60 @@ class Encoder(nn.Module):
             latents = self(observed.reshape(-1, *shape))
             return latents.view(*observed.shape[: -len(shape)], -1).cpu().numpy()
 
+    def decode(self, latents: Any, n_points: int | None = None) -> Any:
+        """The whole cloud (n_points, 3) that a latent from `encode` stands for, or a batch. Returns a NumPy array.
+
+        Args:
+            n_points: by default as many as it was trained on.
+        """
+        with own_settings(grad=False, device=self.mean.device):
+            latents, size = as_tensor("The latent", latents).to(self.mean), self.description.latent_size
+            if latents.shape[-1:] != (size,) or latents.ndim > 2:
+                raise ValueError(f"The decoder takes shape ({size},) or a batch of them, not {tuple(latents.shape)}.")
+            n = None if n_points is None else limits.count("n_points", n_points, limits.PARTICLES)
+            clouds = self._decoder().to(self.mean)(latents.reshape(-1, size) * self.unit + self.mean, n)
+            return self.denormalize(clouds).reshape(*latents.shape[:-1], -1, 3).cpu().numpy()
+
+    @functools.cached_property
+    def _decoder(self) -> Callable[[], nn.Module]:
+        """Read when it is first needed, as PCN's is large. It is behind a call, to be no part of our weights."""
+        if not (self.source and (weights := decoder_weights(self.source))):
+            raise ValueError(f"{self.source or 'This encoder'} has no decoder. One that is trained anew has.")
+        stored = stored_weights(self.source, "encoder")
+        if not all(value.cpu().float().equal(stored[name].float()) for name, value in self.state_dict().items()):
+            raise ValueError(f"The decoder in {self.source} is not for these weights: they or the file have changed.")
+        with seeded(0):
+            template = torch.zeros(len(weights.get("coarse.bias", ())) // 3 or self.description.n_particles, 3)
+            decoder = decoder_kind(weights)(self.description.latent_size, template)
+        decoder.load_state_dict(weights)
+        return lambda: decoder
+
+    @own_settings(grad=False)
+    def module(self) -> nn.Module:
+        """A copy that is only arithmetic, for `torch.export` and other programs. It does not check its input."""
+        return _Standalone(self)
+
     def calibrate(self, features: Tensor) -> None:
         """Set the standardisation from a sample of `features`."""
         mean, deviation = standardization(features)
         self.mean.copy_(mean)
         self.deviation.copy_(deviation)
 
-    def save(self, path: str | os.PathLike[str], decoder: nn.Module | None = None, half: bool = False) -> None:
-        """With `half`, the weights are stored in float16. The standardisation never is."""
+    def save(self, path: str | os.PathLike[str], half: bool = False, **parts: Mapping[str, Tensor] | None) -> None:
+        """With `half`, the weights are stored in float16. The standardisation never is.
+
+        Args:
+            **parts: the weights of a `decoder`, and of a method's `heads`.
+        """
         halved = {name: weight.half() for name, weight in self.named_parameters() if half}
         # Runs know their encoder by a digest of its file, so an older one is written again just as it was.
         description = self.description.model_dump(exclude=None if self.description.construction else {"construction"})
         content = {"description": description, "encoder": self.state_dict() | halved}
-        tensors.save(path, "encoder", content | ({"decoder": decoder.state_dict()} if decoder else {}))
+        for part, weights in parts.items():
+            content |= (
+                {part: {name: each.half() if half else each for name, each in weights.items()}} if weights else {}
+            )
+        tensors.save(path, "encoder", content)
 
     @staticmethod
     def locate(path: str | os.PathLike[str]) -> Path:
@@ -121,13 +171,19 @@ class Encoder(nn.Module):
 
     @classmethod
     @own_settings(grad=True)
-    def load(cls, path: str | os.PathLike[str], network: Network | None = None) -> "Encoder":
+    def load(cls, path: str | os.PathLike[str], network: Network | None = None, task: str | None = None) -> "Encoder":
         """Frozen, on the CPU.
 
         Args:
-            network: the user's network, if the checkpoint holds one whose module is not imported yet.
+            path: a checkpoint or its run folder; or a method's name, for the encoder that ships for `task`.
+            network: "pcn" for the shipped PCN; or the user's class, if the checkpoint's is not imported yet.
+            task: an encoder of another is refused.
         """
-        content = tensors.load(cls.locate(path), "encoder", skip=("decoder",))
+        if shipped.is_name(path):
+            if task is None:
+                raise ValueError(f"Say which task's {path} encoder to load, as in task='RandomRope'.")
+            path = shipped.find(task, str(path).lower(), network)
+        content = tensors.load(cls.locate(path), "encoder", skip=("decoder", "heads"))
         description = Description(**content["description"])
         try:
             sensor = sensors.build(description.sensor)
@@ -143,6 +199,9 @@ class Encoder(nn.Module):
             raise ValueError(
                 f"The weights in {path} are for {description.network}, and do not fit this network."
             ) from None
+        if task is not None:
+            encoder.check_task(task_files.load(task).identity, any_task=False)
+        encoder.source = cls.locate(path).absolute()
         return encoder.requires_grad_(False).eval()
 
     def check_task(self, task: str, any_task: bool) -> None:
@@ -153,10 +212,42 @@ class Encoder(nn.Module):
             )
 
 
-def encoder_weights(path: str | os.PathLike[str]) -> Mapping[str, Tensor]:
-    return tensors.load(Encoder.locate(path), "encoder", skip=("decoder",))["encoder"]
+class _Standalone(nn.Module):
+    center: Tensor
+    mean: Tensor
+    unit: Tensor
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.network, self.sensor, self.scale = (
+            copy.deepcopy(encoder.network),
+            encoder.sensor,
+            encoder.description.scale,
+        )
+        if isinstance(self.network, PointEncoder):
+            self.network.use_bfloat16 = False
+        for name in ("center", "mean", "unit"):
+            self.register_buffer(name, getattr(encoder, name).clone())
+        self.eval()
+
+    def forward(self, points: Tensor) -> Tensor:
+        return (self.network(self.sensor.normalize(points, self.center, self.scale)) - self.mean) / self.unit
 
 
 @own_settings(grad=True)
+def stored_weights(path: str | os.PathLike[str], part: str) -> Mapping[str, Tensor]:
+    """Of a checkpoint's "encoder", "decoder" or "heads". Empty if it has none."""
+    others = tuple({"encoder", "decoder", "heads"} - {part})
+    return tensors.load(Encoder.locate(path), "encoder", skip=others).get(part, {})
+
+
 def decoder_weights(path: str | os.PathLike[str]) -> Mapping[str, Tensor] | None:
-    return tensors.load(Encoder.locate(path), "encoder", skip=("encoder",)).get("decoder")
+    return stored_weights(path, "decoder") or None
+
+
+def decoder_kind(weights: Mapping[str, Tensor]) -> type[PointDecoder | BlobDecoder]:
+    return PointDecoder if "coarse.bias" in weights else BlobDecoder
+
+
+def can_decode(weights: Mapping[str, Tensor], n_points: int) -> bool:
+    return decoder_kind(weights) is BlobDecoder or len(weights["coarse.bias"]) == 3 * n_points

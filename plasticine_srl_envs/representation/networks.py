@@ -12,7 +12,7 @@ from torch.nn import functional
 from ..support.isolation import own_settings
 from .arithmetic import linear, working_type
 from .pointwise import Layer, patches, pool
-from .regression import ROWS, regress, standardization
+from .regression import ROWS, regress, standardized, take_unstandardized
 
 LATENT_SIZE = 1024
 #: Of `PointDecoder.fit`.
@@ -46,6 +46,9 @@ class PointEncoder(nn.Module):
         self.mix, self.out = nn.Linear(512, 512), nn.Linear(512, latent_size)
 
     def forward(self, points: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():  # The scan's shapes depend on the points.
+            local = self.local(self.lift(points).relu())
+            return self.out(self.mix(torch.cat([local, local.amax(1, True).expand_as(local)], -1)).relu()).amax(1)
         if _has_tangent(points, self):  # The scan would lose it.
             raise NotImplementedError("The PCN encoder has no forward-mode derivative; use reverse mode.")
         track = torch.is_grad_enabled() and any(t.requires_grad for t in (points, *self.parameters()))
@@ -151,8 +154,7 @@ class PointDecoder(nn.Module):
         out where the task's own particles go. This does, in seconds, as it works on the clouds'
         principal components.
         """
-        center, scale = standardization(latents)
-        inputs = (latents - center) / scale
+        inputs = standardized(latents)
         middle = clouds.flatten(1).mean(0)
         offsets = clouds.flatten(1) - middle
         basis = torch.svd_lowrank(offsets, min(_COMPONENTS, *offsets.shape))[2]
@@ -167,13 +169,14 @@ class PointDecoder(nn.Module):
 
         regress(network, error, len(inputs), updates)
         with torch.no_grad():
-            first: Any = self.trunk[0]
-            first.bias -= first.weight.div_(scale) @ center
+            take_unstandardized(self.trunk[0], latents)
             self.coarse.weight.copy_(unit * basis @ last.weight)
             self.coarse.bias.copy_(unit * basis @ last.bias + middle)
 
-    def forward(self, latents: Tensor) -> Tensor:
+    def forward(self, latents: Tensor, n_points: int | None = None) -> Tensor:
         """(batch, latent) -> (batch, N, 3)."""
+        if n_points not in (None, own := self.coarse.out_features // 3):
+            raise ValueError(f"PCN's decoder gives the {own:,} points that it was trained on; leave n_points out.")
         coarse = self.coarse(self.trunk(latents)).unflatten(1, (-1, 3))
         dtype = working_type(latents, self.use_bfloat16)
         weights = (self.from_point.weight, self.hidden.weight, self.hidden.bias, self.residual.weight)

@@ -12,9 +12,10 @@ from pydantic import BaseModel, ConfigDict
 from torch import nn
 
 from ..sensors import AllPoints, CameraPoints, DepthImages, Sensor, TrackedPoints
-from ..support import identity, imports
+from ..support import identity, imports, limits
 from ..support.isolation import seeded
 from .networks import ImageEncoder, PointEncoder, TrackedEncoder
+from .pointnet import PointNet
 
 #: A registered name; a class or its import path; a class with arguments, as a `partial`; or a module, which is copied.
 Network = str | type[nn.Module] | functools.partial[nn.Module] | nn.Module
@@ -32,6 +33,7 @@ class Registered:
 #: A sensor's standard network is the first that can follow it.
 NETWORKS = {
     "mlp": Registered(TrackedEncoder, (TrackedPoints,), ("n_points",)),
+    "pointnet": Registered(PointNet, (AllPoints, CameraPoints, TrackedPoints)),
     "pcn": Registered(PointEncoder, (AllPoints, CameraPoints, TrackedPoints)),
     "cnn": Registered(ImageEncoder, (DepthImages,), ("cameras", "height", "width")),
 }
@@ -53,13 +55,26 @@ class Construction(BaseModel):
     complete: bool = True
 
 
-def create(network: Network | None, sensor: Sensor, n_particles: int, seed: int) -> tuple[nn.Module, str, Construction]:
+def standard(sensor: Sensor, paper: bool) -> str:
+    name = next(name for name, entry in NETWORKS.items() if isinstance(sensor, entry.sensors))
+    return "pcn" if paper and name == "pointnet" else name
+
+
+def is_pcn(network: Network | None) -> bool:
+    return network is not None and _parts(network)[0] is PointEncoder
+
+
+def create(
+    network: Network, sensor: Sensor, n_particles: int, seed: int, latent_size: int | None = None
+) -> tuple[nn.Module, str, Construction]:
     """A new network, its name, and how to build it again. It draws from the global generators, just seeded."""
-    if network is None:
-        network = next(name for name, entry in NETWORKS.items() if isinstance(sensor, entry.sensors))
     kind, given = _parts(network)
     name = next((name for name, entry in NETWORKS.items() if entry.kind is kind), imports.path_of(kind))
     sizes = _sizes(name, sensor, n_particles)
+    if latent_size is not None:
+        if "latent_size" not in _parameters(kind) or "latent_size" in given or isinstance(network, nn.Module):
+            raise ValueError(f"latent_size cannot be set for {name}: it has its own, or takes no such argument.")
+        sizes["latent_size"] = limits.count("latent_size", latent_size, 2**16)
     module = _build(network, kind, sizes)
     arguments = {key: repr(value) for key, value in (_defaults(kind) | sizes | given).items() if _is_literal(value)}
     construction = Construction(arguments=arguments, seed=seed)
@@ -76,6 +91,8 @@ def restore(
     Files of the first release have no `construction`.
     """
     known: dict[str, Any] = {}
+    if isinstance(network, str) and network.lower() in NETWORKS and network.lower() != name:
+        raise ValueError(f"its network is {name}, not {network}.")
     if name in NETWORKS:
         network, known = name, {} if construction else _sizes(name, sensor, 0) | {"latent_size": latent_size}
     elif construction and not construction.complete and not _is_built(network):

@@ -1,6 +1,7 @@
 """Fitting a small network to latents that are all in memory."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,18 @@ def standardization(latents: Tensor) -> tuple[Tensor, Tensor]:
     return mean, deviation.clamp(min=floor)
 
 
+def standardized(latents: Tensor) -> Tensor:
+    mean, deviation = standardization(latents)
+    return (latents - mean) / deviation
+
+
+@torch.no_grad()
+def take_unstandardized(layer: Any, latents: Tensor) -> None:
+    """Change a linear layer that was fitted to `standardized(latents)`, to give the same from `latents`."""
+    mean, deviation = standardization(latents)
+    layer.bias -= layer.weight.div_(deviation) @ mean
+
+
 @own_settings(grad=True)
 def regress(
     network: nn.Module,
@@ -26,12 +39,14 @@ def regress(
     count: int,
     updates: int,
     after: Callable[[int], None] = lambda update: None,
+    rows: int = ROWS,
+    rate: float = 1e-3,
 ) -> None:
     """Adam along a cosine on `error(rows)`, for random rows below `count`. `after` is told of each update."""
-    optimizer = torch.optim.Adam(network.parameters(), 1e-3, fused=True)
+    optimizer = torch.optim.Adam(network.parameters(), rate, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, updates)
     for update in range(1, updates + 1):
-        error(torch.randint(count, (ROWS,))).backward()
+        error(torch.randint(count, (rows,))).backward()
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()

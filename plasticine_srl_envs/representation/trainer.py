@@ -18,8 +18,8 @@ from ..support.isolation import own_settings, seeded
 from ..support.reporting import Reporter
 from . import methods, registry
 from .arithmetic import has_bfloat16
-from .building import FLAGS, Training, build_method, start_from
-from .encoder import decoder_weights
+from .building import FLAGS, Training, build_method, start_from, with_preset
+from .encoder import decoder_weights, stored_weights
 from .methods import Method, MethodSettings
 from .registry import Network
 
@@ -39,7 +39,7 @@ def train(
 ) -> Path:
     """Train an encoder on a dataset, and return the checkpoint with the best validation loss.
 
-    Called again after an interruption, it resumes.
+    Called again after an interruption, it resumes. Called with more epochs than it finished, it trains for the rest.
 
     Args:
         out: the run's folder.
@@ -49,6 +49,10 @@ def train(
         method_settings: the method's own, such as `E2C.Settings(consistency=1)`.
     """
     dataset, kind, settings = Dataset(data), methods.find(method), settings or Training()
+    out = Path(out).expanduser()
+    if not (settings.preset or overwrite) and (out / "run.json").exists() and runs.is_version_1(out):
+        settings = dataclasses.replace(settings, preset="paper")  # The first release had no other.
+    settings = with_preset(settings, network)
     _require_memory(dataset, kind, settings)
     trainer = Trainer(dataset, build_method(dataset, kind, settings, network, method_settings), settings)
     own = trainer.method.settings
@@ -58,6 +62,7 @@ def train(
     record = dataclasses.asdict(settings) | {
         "method": encoder.description.method,
         "network": encoder.description.network,
+        "preset": None if settings.preset == "paper" else settings.preset,  # As the first release's records have it.
         "dataset": dataset.digest,
         "init": settings.init and tensors.weights_digest(encoder),
     }
@@ -65,7 +70,9 @@ def train(
     record |= {name: value for name, value in chosen.items() if value}
     inputs = [settings.init, dataset.folder]
     uses = [kind, type(encoder.network), network, settings.init and decoder_weights(settings.init)]
-    with runs.open_run(Path(out), "train", record, overwrite, inputs, uses, ["encoder.safetensors"]) as folder:
+    is_longer = not overwrite and (runs.results(out) or {}).get("updates", math.inf) < trainer.updates
+    outputs, changed = ["encoder.safetensors"], ["epochs"] * is_longer
+    with runs.open_run(out, "train", record, overwrite, inputs, uses, outputs, may_change=changed) as folder:
         if needs_pretraining and not runs.results(folder):
             first = dataclasses.replace(
                 settings, epochs=settings.pretraining_epochs, batch_size=None, learning_rate=None
@@ -76,14 +83,16 @@ def train(
 
 def _require_memory(dataset: Dataset, kind: type[Method], settings: Training) -> None:
     device, windows = devices.resolve(settings.device), len(dataset.windows("train"))
-    simulates = issubclass(kind, methods.DiffSRL)
-    decoded = 2 if issubclass(kind, methods.E2C) else int(kind.has_decoder)
+    simulates, paper = issubclass(kind, methods.DiffSRL), settings.preset == "paper"
+    decoded = paper * (2 if issubclass(kind, methods.E2C) else int(kind.has_decoder))
 
     def need(n: int) -> float:
-        batch_size = min(limits.count("batch_size", settings.batch_size or kind.batch_size), windows)
+        batch_size = min(limits.count("batch_size", settings.batch_size or kind.default("batch_size", paper)), windows)
         own = footprints.training(n, windows, batch_size, decoded, has_bfloat16(device), simulates * settings.horizon)
-        pretraining = footprints.training(n, windows, methods.AutoEncoder.batch_size, 1, has_bfloat16(device))
-        return max(own, pretraining) if simulates and settings.init is None else own
+        first = footprints.training(
+            n, windows, methods.AutoEncoder.default("batch_size", paper), paper, has_bfloat16(device)
+        )
+        return dataset.kept_bytes + (max(own, first) if simulates and settings.init is None else own)
 
     memory.require("Training on a dataset", "n_particles", dataset.n_particles, need, device)
 
@@ -100,7 +109,8 @@ class Trainer:
 
     def __init__(self, dataset: Dataset, method: Method, settings: Training) -> None:
         def setting(name: str) -> Any:
-            return getattr(method, name) if getattr(settings, name) is None else getattr(settings, name)
+            own = vars(method).get(name, method.default(name, method.context.paper))
+            return own if getattr(settings, name) is None else getattr(settings, name)
 
         self.dataset, self.method, self.seed = dataset, method, settings.seed
         self.epochs = limits.count("epochs", setting("epochs"))
@@ -111,9 +121,16 @@ class Trainer:
         )
         self.steps_per_epoch = len(self.windows["train"]) // self.batch_size
         self.optimizer = torch.optim.Adam([p for p in method.parameters() if p.requires_grad], fused=True)
-        self.step = 0
+        #: `first` is the step from which the rate's schedule runs: 0, or where a finished run was extended.
+        self.step = self.first = 0
+        # PCN's decoder regresses on each particle's own place, which means nothing if each episode has other particles.
+        self._fits_first = not dataset.varies if method.context.paper else settings.init is not None
         #: Before training, and after each epoch.
         self.validation_losses: list[float] = []
+
+    @property
+    def updates(self) -> int:
+        return self.epochs * self.steps_per_epoch
 
     @contextlib.contextmanager
     def _isolated(self, seed: int, grad: bool) -> Iterator[None]:
@@ -123,10 +140,9 @@ class Trainer:
             yield
 
     def _read(self, windows: Sequence[Window], rng: np.random.Generator) -> Windows:
-        """Methods that need no full state may begin anywhere in a window, so all train on the same frames."""
+        """Methods that need no full state may begin at any step, so all train on the same frames."""
         method = self.method
-        room = max(0, self.dataset.description["window_steps"] - method.steps)
-        offsets = None if method.needs_state else rng.integers(0, room + 1, len(windows)).tolist()
+        offsets = None if method.needs_state else self.dataset.offsets(windows, method.steps, rng)
         return self.dataset.read(windows, method.steps, method.encoder.mean, offsets)
 
     def batches(self, split: str, most: int | None = None) -> Iterator[Windows]:
@@ -136,11 +152,12 @@ class Trainer:
         for start in range(0, len(windows), self.batch_size):
             yield self._read(windows[start : start + self.batch_size], rng)
 
-    def fit_decoder(self) -> None:
-        """Start a new decoder from a regression on the encoder as it is."""
+    def fit_decoder(self, decoder: Any = None) -> None:
+        """Fit the method's own decoder, or another, to the encoder as it is."""
         with self._isolated(self.seed, grad=False):
             method = self.method.eval()
-            method.fit_decoder((method.encode(batch, 0), batch.points[:, 0]) for batch in self.batches("train"))
+            frames = ((method.encode(batch, 0), batch.points[:, 0]) for batch in self.batches("train"))
+            method.fit_decoder(frames, decoder)
 
     @own_settings(grad=True)
     def update(self) -> float:
@@ -151,9 +168,10 @@ class Trainer:
         batch = self._read(
             [self.windows["train"][i] for i in order[position * self.batch_size :][: self.batch_size]], rng
         )
-        total = self.epochs * self.steps_per_epoch
-        progress = self.step / max(1, total - 1)
-        schedule = min(1, (self.step + 1) / (_WARM_UP * total)) * (0.51 + 0.49 * math.cos(math.pi * progress))
+        done, total, progress = self.step - self.first, self.updates - self.first, self.step / max(1, self.updates - 1)
+        schedule = min(1, (done + 1) / (_WARM_UP * total)) * (
+            0.51 + 0.49 * math.cos(math.pi * done / max(1, total - 1))
+        )
         self.optimizer.param_groups[0]["lr"] = self.learning_rate * schedule
         self.optimizer.zero_grad()
         with self._isolated(int(rng.integers(2**63)), grad=True):
@@ -173,47 +191,72 @@ class Trainer:
         losses, sizes = np.array(results).T
         return float(np.average(losses, weights=sizes))
 
-    def _save_checkpoint(self, path: Path) -> None:
-        encoder = self.method.encoder
-        if any(parameter.requires_grad for parameter in encoder.parameters()):
-            with self._isolated(0, grad=False):
-                batches = self.batches("train", _CALIBRATION_FRAMES)
-                encoder.calibrate(torch.cat([self.method.encode(batch, 0) for batch in batches]))
-        encoder.save(path, self.method.decoder)
+    def calibrate(self) -> None:
+        with self._isolated(0, grad=False):
+            batches = self.batches("train", _CALIBRATION_FRAMES)
+            self.method.encoder.calibrate(torch.cat([self.method.eval().encode(batch, 0) for batch in batches]))
+
+    def _save_checkpoint(self, path: Path, decoder: torch.nn.Module | None) -> None:
+        method = self.method
+        if any(parameter.requires_grad for parameter in method.encoder.parameters()):
+            self.calibrate()
+        heads = {
+            name: each for name, each in method.state_dict().items() if not name.startswith(("encoder.", "decoder."))
+        }
+        method.encoder.save(path, decoder=decoder and decoder.state_dict(), heads=heads)
+
+    def _go_back_to(self, checkpoint: Path) -> None:
+        start_from(self.method, checkpoint)
+        self.method.load_state_dict(stored_weights(checkpoint, "heads"), strict=False)  # The first release kept none.
+
+    def _add_decoder(self, checkpoint: Path) -> None:
+        """For a method that trains none, so that its latents can be looked at too."""
+        self._go_back_to(checkpoint)
+        with self._isolated(self.seed, grad=False):
+            decoder = self.method.new_decoder().to(self.method.encoder.mean)
+        self.fit_decoder(decoder)
+        self._save_checkpoint(checkpoint, decoder)
 
     def _state(self) -> dict[str, Any]:
-        counts = {"step": self.step, "dropped": self.method.dropped, "validation_losses": self.validation_losses}
-        return counts | {"method": self.method.state_dict(), "optimizer": self.optimizer.state_dict()}
+        counts = {"step": self.step, "first": self.first, "dropped": self.method.dropped}
+        weights = {"method": self.method.state_dict(), "optimizer": self.optimizer.state_dict()}
+        return counts | weights | {"validation_losses": self.validation_losses}
 
     @own_settings(grad=True)
     def run(self, folder: Path) -> Path:
-        """Train to the end, from wherever the folder's run had got to."""
-        checkpoint, progress = folder / "encoder.safetensors", runs.Progress(folder)
-        if runs.results(folder):
+        """Train to the end, from wherever the folder's run had got to. A finished one goes on from its checkpoint."""
+        checkpoint, progress, method = folder / "encoder.safetensors", runs.Progress(folder), self.method
+        if (finished := runs.results(folder)) and finished["updates"] >= self.updates:
             return checkpoint
         if saved := progress.load():
-            self.step, self.method.dropped, self.validation_losses = (
-                saved["step"],
-                saved["dropped"],
-                saved["validation_losses"],
-            )
-            self.method.load_state_dict(saved["method"])
+            self.step, self.first, method.dropped = saved["step"], saved.get("first", 0), saved["dropped"]
+            method.load_state_dict(saved["method"])
             tensors.restore_optimizer(self.optimizer, saved["optimizer"])
-        total, losses = self.epochs * self.steps_per_epoch, self.validation_losses
-        with Reporter(type(self.method).__name__, total, self.step, folder) as reporter:
+        elif finished:
+            self.step, self.first, method.dropped = (
+                finished["updates"],
+                finished["updates"],
+                finished["dropped_windows"],
+            )
+            self._go_back_to(checkpoint)
+        losses = self.validation_losses = (saved or finished or {}).get("validation_losses", [])
+        with Reporter(type(method).__name__, self.updates, self.step, folder) as reporter:
             if not losses:
                 losses.append(self.validate())
-                if self.method.decoder_is_new:
+                if method.decoder_is_new and self._fits_first:
                     self.fit_decoder()
-            while self.step < total:
-                reporter.advance(loss=self.update())
+            while self.step < self.updates:
+                loss = self.update()
+                reporter.advance(**{**method.terms, "loss": loss})
                 if self.step % self.steps_per_epoch == 0:
                     losses.append(self.validate())
-                    reporter.log(validation=losses[-1], dropped=self.method.dropped)
+                    reporter.log(validation=losses[-1], dropped=method.dropped)
                     if losses[-1] == min(filter(math.isfinite, losses[1:]), default=None):
-                        self._save_checkpoint(checkpoint)
+                        self._save_checkpoint(checkpoint, method.decoder)
                 progress.save_if_due(self._state)
         if not checkpoint.exists():
-            raise ValueError(f"The validation loss was never finite, and {self.method.dropped} windows gave NaN.")
-        progress.finish({"validation_losses": losses, "updates": total, "dropped_windows": self.method.dropped})
+            raise ValueError(f"The validation loss was never finite, and {method.dropped} windows gave NaN.")
+        if not (method.decoder or method.context.paper):
+            self._add_decoder(checkpoint)
+        progress.finish({"validation_losses": losses, "updates": self.step, "dropped_windows": method.dropped})
         return checkpoint

@@ -41,9 +41,12 @@ class Sensor(BaseModel, abc.ABC):
     def seed(self, seed: int) -> None:
         self._generator = np.random.default_rng(seed)
 
-    def normalize(self, observed: Tensor, center: Tensor, scale: float) -> Tensor:
-        """Observations as a network takes them, for material about `center` (3,). Refuses those of another world."""
+    def check(self, observed: Tensor) -> None:
+        """Refuses observations of another world."""
         check_in_world(observed)
+
+    def normalize(self, observed: Tensor, center: Tensor, scale: float) -> Tensor:
+        """Observations as a network takes them, for material about `center` (3,)."""
         return (observed - center) / scale
 
     def record(self) -> dict[str, Any] | None:

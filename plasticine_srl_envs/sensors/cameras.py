@@ -18,16 +18,17 @@ from ..pointcloud.chamfer import select
 from ..rendering.camera import Camera
 from ..support import limits
 from ..support.isolation import own_settings
+from . import flaws
 from .base import Sensor, check_in_world, shuffled
 from .visibility import shown_particles
 
 _RESOLUTION = 128
 
 
-def views(camera: Camera, count: int) -> tuple[Camera, ...]:
+def views(camera: Camera, count: int, pixels: int = _RESOLUTION) -> tuple[Camera, ...]:
     """Cameras spread evenly around the scene from a task's own, at a sensor's resolution."""
     turns = np.linspace(0, 360, limits.count("cameras", count, 16), endpoint=False)
-    return tuple(camera.moved(azimuth=camera.azimuth + turn, width=_RESOLUTION, height=_RESOLUTION) for turn in turns)
+    return tuple(camera.moved(azimuth=camera.azimuth + turn, width=pixels, height=pixels) for turn in turns)
 
 
 class _Cameras(Sensor):
@@ -75,22 +76,13 @@ class CameraPoints(_Cameras):
 
     def observe(self, points: Tensor, tools: Sequence[Tool] = (), state: Tensor | None = None) -> Tensor:
         cloud = self._seen(points, torch.cat([image.flatten(1) for image in self._shown(points, tools, state)], 1))
-        if self.noise:
-            cloud = (cloud + torch.from_numpy(self._generator.normal(0, self.noise, cloud.shape)).to(cloud)).clamp(0, 1)
-        if self.outliers:
-            # Rounded at random, so that the fraction is right on average however few the points are.
-            counts = np.floor(self.outliers * self.n_points + self._generator.random((len(cloud), 1)))
-            stray = torch.from_numpy(self._orders(len(cloud), self.n_points) < counts).to(cloud.device)
-            cloud = torch.from_numpy(self._generator.random(cloud.shape)).to(cloud).where(stray[..., None], cloud)
-        return cloud
-
-    def _orders(self, batch: int, n: int) -> np.ndarray:
-        return np.stack([self._generator.permutation(n) for _ in range(batch)])
+        return flaws.disturbed(cloud, self.noise, self.outliers, self._generator)
 
     def _seen(self, points: Tensor, shown: Tensor) -> Tensor:
         (batch, n, _), device = points.shape, points.device
         seen = torch.zeros(batch, n + 1, dtype=torch.bool, device=device).scatter_(1, shown + 1, True)
-        order = torch.from_numpy(self._orders(batch, n) if self.redraw else shuffled(n, 0)).to(device).expand(batch, n)
+        drawn = flaws.orders(batch, n, self._generator) if self.redraw else shuffled(n, 0)
+        order = torch.from_numpy(drawn).to(device).expand(batch, n)
         ranks = seen[:, 1:].gather(1, order).cumsum(1)
         counts = ranks[:, -1:]
         wanted = torch.arange(self.n_points, device=device) % counts.clamp(min=1) + 1
@@ -113,7 +105,7 @@ class DepthImages(_Cameras):
             images.append(torch.nn.functional.pad(depths, (1, 0)).gather(1, shown.flatten(1) + 1).view(shown.shape))
         return torch.stack(images, 1)
 
-    def normalize(self, observed: Tensor, center: Tensor, scale: float) -> Tensor:
+    def check(self, observed: Tensor) -> None:
         # No point of the world, or near it, is further than this from its middle.
         furthest = 1.5 + max(camera.distance + math.dist(camera.look_at, (0.5,) * 3) for camera in self.cameras)
         if (deepest := float(observed.detach().max())) > furthest:
@@ -121,5 +113,7 @@ class DepthImages(_Cameras):
                 f"The image has a depth of {deepest:.4g}, far outside the world, which is the unit cube. "
                 "Scale it into the task's units, with zero where there is no material."
             )
+
+    def normalize(self, observed: Tensor, center: Tensor, scale: float) -> Tensor:
         middle = observed.new_tensor([camera.distance for camera in self.cameras])[:, None, None]
         return (observed > 0) * (2 + (middle - observed) / (2 * scale))

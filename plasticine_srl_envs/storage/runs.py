@@ -53,6 +53,7 @@ def open_run(
     uses: Iterable[object] = (),
     outputs: Iterable[str] = (),
     shared: bool = False,
+    may_change: Iterable[str] = (),
 ) -> Iterator[Path]:
     """Claim a folder for a job. The same run there goes on, and anything else is left alone.
 
@@ -62,6 +63,7 @@ def open_run(
         uses: the user's classes and objects that decide the result, beyond those that `settings` name.
         outputs: files that the job will write, so that one of the user's in the way is found before any work.
         shared: whether it may start in a folder that holds other things. Such a run has no results of its own.
+        may_change: settings in which the run that is there may differ, and which it then takes over.
     """
     reads = [Path(path).expanduser() for path in inputs if path]
     for path in reads:
@@ -79,7 +81,7 @@ def open_run(
             whole.add([], [folder.resolve()])
         may_replace = overwrite or (whole is not None and whole.folder.resolve() in _OVERWRITING)
         try:
-            _check_is_same(written, wanted, reads)
+            _check_is_same(written, wanted, reads, may_change)
             starts_anew = overwrite and not written.notes.get(_REPLACING)
         except (OtherRun, ValueError):
             if not (starts_anew := may_replace):
@@ -129,7 +131,9 @@ def _locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _check_is_same(written: Ledger, wanted: Mapping[str, Any], inputs: Iterable[Path]) -> None:
+def _check_is_same(
+    written: Ledger, wanted: Mapping[str, Any], inputs: Iterable[Path], may_change: Iterable[str]
+) -> None:
     folder, advice = written.folder, "Choose another --out, or add --overwrite to replace it."
     if not (folder / _RECORD).exists():
         if _RECORD in written.files and any((folder / name).exists() for name in (*written.files, *written.parts)):
@@ -137,6 +141,7 @@ def _check_is_same(written: Ledger, wanted: Mapping[str, Any], inputs: Iterable[
         return
     if "code" not in (record := read_record(folder)):
         record = written.notes.get("identity") or version_1.completed(record, wanted, inputs)
+    record = record | {"settings": record["settings"] | {name: wanted["settings"][name] for name in may_change}}
     if changes := list(identity.differences({key: record[key] for key in wanted}, wanted)):
         raise OtherRun(f"{folder} holds a run with other settings ({'; '.join(changes[:3])}). {advice}")
 
@@ -155,6 +160,8 @@ def _begin(written: Ledger, wanted: Mapping[str, Any]) -> None:
         files.write_json(folder / _RECORD, files.header("run", {**wanted, "versions": versions}))
     elif is_version_1(folder):
         written.notes["identity"] = wanted
+    elif any(identity.differences((record := read_record(folder))["settings"], wanted["settings"])):
+        files.write_json(folder / _RECORD, files.header("run", record | {"settings": wanted["settings"]}))
     written.save()
 
 

@@ -17,9 +17,9 @@ from ..pointcloud.chamfer import resampling_level
 from ..rendering.frames import draw
 from ..representation.arithmetic import has_bfloat16
 from ..representation.building import Training, context_for, describe
-from ..representation.encoder import Encoder, decoder_weights
+from ..representation.encoder import Encoder, can_decode, decoder_kind, decoder_weights
 from ..representation.methods import AutoEncoder, Method
-from ..representation.networks import head
+from ..representation.networks import PointDecoder, head
 from ..representation.regression import ROWS, regress, standardization
 from ..representation.regulator import regulate, roll_out, step_distances
 from ..representation.trainer import Trainer
@@ -65,6 +65,7 @@ def evaluate(
     dataset = Dataset(data)
     limits.count("decoder_epochs", settings.decoder_epochs, least=0)
     recipe = dataclasses.replace(Recipe.of_run(dataset.folder, settings.device), observation=observation)
+    recipe = recipe if overwrite else recipe.as_run_in(out)
     (chain,) = unwrap(recipe.make(observe_goal=False))
     if any(wrapper.is_privileged for wrapper in chain.wrappers) or not (chain.parts or {})["latent"].stop:
         raise ValueError(f"--encoder {observation.encoder} does not encode a cloud, so there is nothing to evaluate.")
@@ -97,7 +98,7 @@ def evaluate(
 
 def _check_memory(dataset: Dataset, settings: Evaluation, needs_decoder: bool, device: torch.device) -> None:
     windows = sum(len(dataset.windows(split)) for split in SPLITS)
-    batch_size = Decoder.batch_size if needs_decoder and settings.decoder_epochs else 0
+    batch_size = Decoder.default("batch_size", True) if needs_decoder and settings.decoder_epochs else 0
     need = partial(
         footprints.evaluation,
         windows=windows,
@@ -194,7 +195,7 @@ def _own_decoder(dataset: Dataset, chain: Chain) -> Mapping[str, Tensor] | None:
     """The weights of the encoder's decoder, if it has one for this many particles."""
     wrapper = chain.wrappers[-1]
     weights = decoder_weights(wrapper.checkpoint) if isinstance(wrapper, LearnedObservation) else None
-    return weights if weights and len(weights["coarse.bias"]) == 3 * dataset.n_particles else None
+    return weights if weights and can_decode(weights, dataset.n_particles) else None
 
 
 def _decoder(
@@ -206,9 +207,12 @@ def _decoder(
     folder: Path,
 ) -> Method:
     """With the encoder's own `weights`, or else one that is trained now."""
-    training, wrapper = (
-        Training(epochs=settings.decoder_epochs, seed=settings.seed, device=settings.device),
-        chain.wrappers[-1],
+    paper, wrapper = decoder_kind(weights) is PointDecoder if weights else not dataset.varies, chain.wrappers[-1]
+    training = Training(
+        epochs=settings.decoder_epochs,
+        preset="paper" if paper else "standard",
+        seed=settings.seed,
+        device=settings.device,
     )
     if isinstance(wrapper, LearnedObservation) and weights:
         method = Decoder(context_for(dataset, wrapper.encoder, training)).to(frames.latents)

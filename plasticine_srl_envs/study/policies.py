@@ -57,6 +57,7 @@ def learn(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Train one of `AGENTS`, whose constructor takes `settings`. Returns the run's results."""
+    recipe = recipe if overwrite else recipe.as_run_in(out)
     agent = AGENTS[verb](recipe.make(limits.count("envs", envs)), **settings)
     episodes = limits.count("episodes", agent.default_episodes if episodes is None else episodes)
     agent.learn(0)  # A task with nothing to learn is refused before anything is written.

@@ -80,7 +80,7 @@ class Observation:
     any_task: bool = False
     """Allow a checkpoint that was trained on another task."""
     network: str | None = None
-    """module:Class, if the checkpoint holds a network of your own."""
+    """pcn, for a shipped PCN; or module:Class, if the checkpoint holds a network of your own."""
 
     @property
     def kind(self) -> Literal["plain", "class", "checkpoint"]:
@@ -91,7 +91,7 @@ class Observation:
     @property
     def imports(self) -> list[str]:
         """The user's code that building it runs."""
-        return [path for path in (self.kind == "class" and self.encoder, self.network) if path]
+        return [path for path in (self.kind == "class" and self.encoder, self.network) if path and ":" in path]
 
     def wrap(self, env: Any) -> Any:
         def apply(wrapper: Any, env: Any, **arguments: Any) -> Any:
@@ -132,9 +132,18 @@ class Recipe:
             scene = task_files.load(self.task).scene(self.env.variant)
             own = {name: getattr(scene, name) for name in unset}
             object.__setattr__(self, "env", dataclasses.replace(self.env, **own))
-        if self.observation:
-            encoder = shipped.resolve(self.observation.encoder, self.task)
-            object.__setattr__(self, "observation", dataclasses.replace(self.observation, encoder=encoder))
+        if (seen := self.observation) and shipped.is_name(seen.encoder):
+            encoder = str(shipped.find(self.task, seen.encoder.lower(), seen.network))
+            object.__setattr__(self, "observation", dataclasses.replace(seen, encoder=encoder, network=None))
+
+    def as_run_in(self, folder: Path) -> "Recipe":
+        """A shipped encoder's name meant the PCN in the first release, and still does for a run that it began."""
+        if not (self.observation and (folder / "run.json").exists() and runs.is_version_1(folder)):
+            return self
+        own = Path(self.observation.encoder)
+        if own.parent != shipped.FOLDER or not (pcn := own.with_stem(f"{own.stem}-pcn")).exists():
+            return self
+        return dataclasses.replace(self, observation=dataclasses.replace(self.observation, encoder=str(pcn)))
 
     def make(self, num_envs: int = 1, **changes: Any) -> Any:
         arguments: dict[str, Any] = {"task": self.task} | dataclasses.asdict(self.env) | changes

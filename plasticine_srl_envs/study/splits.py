@@ -11,6 +11,8 @@ from ..support import limits
 
 WINDOWS_IN_EPISODE = 10
 EPISODES_IN_GROUP = 5
+#: Where a task varies, a new start teaches more than another window of the same one.
+WINDOWS_IN_DRAWN_EPISODE = 2
 _RANDOM_SHARE = 0.3
 #: Two clouds differ if some particle is this far from its place in the other: a sixteenth of a cell of 64.
 _APART = 1e-3
@@ -26,20 +28,20 @@ def episodes(windows: int) -> dict[str, int]:
     return {split: EPISODES_IN_GROUP * number for split, number in zip(SPLITS, groups, strict=True)}
 
 
-def plan(windows: int, variants: Sequence[int] = (1,)) -> list[dict[str, Any]]:
+def plan(windows: int, variants: Sequence[int] = (1,), varies: bool = False) -> list[dict[str, Any]]:
     """Each group's split, source, variant and number of episodes, training's first.
 
     Every split has random and optimised episodes. Its groups are made smaller, down to two episodes, if that is
     what it takes to have every variant.
     """
-    groups = []
+    groups, more = [], WINDOWS_IN_EPISODE // WINDOWS_IN_DRAWN_EPISODE if varies else 1
     for split, total in episodes(windows).items():
         count = max(2, total // EPISODES_IN_GROUP, min(len(variants), total // 2))
         random = max(1, round(_RANDOM_SHARE * count))
         # A variant is mostly a goal, so the optimised groups take their turns first.
-        sources = ["optimised"] * (count - random) + ["random"] * random
+        sources = ["taught" if varies else "optimised"] * (count - random) + ["random"] * random
         for index, source in enumerate(sources):
-            size = total // count + (index < total % count)
+            size = more * (total // count + (index < total % count))
             groups.append(
                 {"split": split, "source": source, "variant": variants[index % len(variants)], "episodes": size}
             )

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from rich import progress
 from rich.console import Console
@@ -17,18 +18,23 @@ def duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} hours" if seconds >= 5400 else f"{seconds / 60:.0f} minutes"
 
 
+def _new_log(logs: Path, done: int) -> Any:
+    from torch.utils.tensorboard import SummaryWriter  # Slow to import, and only jobs need it.
+
+    suffix = f".{secrets.token_hex(4)}"
+    writer = SummaryWriter(str(logs), purge_step=done + 1 if done else None, filename_suffix=suffix)
+    for path in logs.glob(f"*{suffix}"):
+        for listener in AFTER_NEW_LOG:
+            listener(path)
+    return writer
+
+
 class Reporter:
-    """Use it in a `with`. The bar goes to stderr; the log goes to `tensorboard/` in the folder."""
+    """Use it in a `with`. The bar goes to stderr; the log goes to `tensorboard/` in the folder, if there is one."""
 
-    def __init__(self, title: str, total: int, done: int, folder: Path) -> None:
-        from torch.utils.tensorboard import SummaryWriter  # Slow to import, and only jobs need it.
-
+    def __init__(self, title: str, total: int, done: int = 0, folder: Path | None = None) -> None:
         self._done, self._shown = done, dict[str, float]()
-        logs, suffix = folder / "tensorboard", f".{secrets.token_hex(4)}"
-        self._writer = SummaryWriter(str(logs), purge_step=done + 1 if done else None, filename_suffix=suffix)
-        for path in logs.glob(f"*{suffix}"):
-            for listener in AFTER_NEW_LOG:
-                listener(path)
+        self._writer = folder and _new_log(folder / "tensorboard", done)
         self._bar = progress.Progress(
             progress.TextColumn("{task.description:<12}", markup=False),
             progress.BarColumn(12),
@@ -46,7 +52,8 @@ class Reporter:
 
     def __exit__(self, *_: object) -> None:
         self._bar.stop()
-        self._writer.close()
+        if self._writer:
+            self._writer.close()
 
     def advance(self, **values: float) -> None:
         self._done += 1
@@ -54,7 +61,8 @@ class Reporter:
 
     def log(self, **values: float) -> None:
         for name, value in values.items():
-            self._writer.add_scalar(name, value, self._done)
+            if self._writer:
+                self._writer.add_scalar(name, value, self._done)
         self._shown |= values
         text = "  ".join(f"{name} {value:.4g}" for name, value in self._shown.items() if value)
         self._bar.update(self._task, completed=self._done, values=text)

@@ -8,8 +8,12 @@ from .diffsrl import DiffSRL
 from .e2c import E2C
 from .forward import Forward
 from .inverse import Inverse
+from .slices import Slices
+from .supervised import Supervised
 
-METHODS: dict[str, type[Method]] = {m.__name__.lower(): m for m in (DiffSRL, AutoEncoder, CFM, E2C, Forward, Inverse)}
+METHODS: dict[str, type[Method]] = {
+    each.__name__.lower(): each for each in (DiffSRL, AutoEncoder, CFM, E2C, Forward, Inverse, Slices, Supervised)
+}
 
 __all__ = [
     "CFM",
@@ -22,6 +26,8 @@ __all__ = [
     "Inverse",
     "Method",
     "MethodSettings",
+    "Slices",
+    "Supervised",
     "find",
 ]
 

@@ -1,6 +1,8 @@
+from collections.abc import Mapping
+from typing import ClassVar
+
 from torch import Tensor
 
-from ...pointcloud.chamfer import chamfer
 from ...storage.datasets import Windows
 from .base import Method
 
@@ -10,8 +12,7 @@ class AutoEncoder(Method):
 
     steps = 0
     has_decoder = True
-    batch_size = 16
-    learning_rate = 1e-5
+    in_paper: ClassVar[Mapping[str, float]] = {"batch_size": 16, "learning_rate": 1e-5}
 
     def loss(self, batch: Windows, progress: float) -> Tensor:
-        return chamfer(self.decode(self.encode(batch, 0)), batch.points[:, 0]).mean()
+        return self.reconstruction_error(self.encode(batch, 0), batch.points[:, 0]).mean()

@@ -1,4 +1,6 @@
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -34,9 +36,10 @@ class DiffSRL(Method):
     settings: DiffSRLSettings
     needs_state = True
     has_decoder = True
-    epochs = 20
-    batch_size = 8
-    learning_rate = 1e-5
+    epochs = 2
+    batch_size = 16
+    learning_rate = 3e-4
+    in_paper: ClassVar[Mapping[str, float]] = {"epochs": 20, "batch_size": 8, "learning_rate": 1e-5}
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -56,6 +59,7 @@ class DiffSRL(Method):
         discounts = DISCOUNT ** torch.arange(1, self.steps + 1).to(decoded)
         multi_step = step_distances(rollout, batch.points[:, 1:], sound) @ discounts
         beta = self.beta(progress)
+        self.log(rollout=multi_step[sound], penetration=start.penetration, mismatch=start.mismatch)
         losses = (1 - beta) * multi_step + beta * (start.penetration + start.mismatch)
         return losses[sound].mean() if sound.any() else losses.mean() * torch.nan
 

@@ -3,10 +3,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ...pointcloud.chamfer import chamfer
 from ...storage.datasets import Windows
 from ...support import limits
 from ..networks import head
+from ..pointnet import COMPARED_POINTS
+from .autoencoder import AutoEncoder
 from .base import Context, Method, MethodSettings
 
 
@@ -37,8 +38,7 @@ class E2C(Method):
     Settings = E2CSettings
     settings: E2CSettings
     has_decoder = True
-    batch_size = 16
-    learning_rate = 1e-5
+    in_paper = AutoEncoder.in_paper
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -72,7 +72,8 @@ class E2C(Method):
         to_next = 0.5 * ((scaled - 1 + next_log_variance).sum(-1) - log_determinant)
         to_prior = 0.5 * (variance + mean.square() - 1 - log_variance).sum(-1)
 
-        decoded = self.decode(torch.stack([z, advance(z)], 1).flatten(0, 1))
-        reconstruction = chamfer(decoded, batch.points.flatten(0, 1)).view(-1, 2).sum(-1)
-        weight = self.settings.point_noise / batch.points.shape[2]
+        latents, n = torch.stack([z, advance(z)], 1).flatten(0, 1), batch.points.shape[2]
+        reconstruction = self.reconstruction_error(latents, batch.points.flatten(0, 1)).view(-1, 2).sum(-1)
+        weight = self.settings.point_noise / (n if self.context.paper else min(n, COMPARED_POINTS))
+        self.log(reconstruction=reconstruction, to_prior=to_prior, to_next=to_next)
         return (reconstruction + weight * (to_prior + self.settings.consistency * to_next)).mean()

@@ -97,12 +97,12 @@ def _dataset(task: str, device: str, n: int, steps: int, windows: int) -> Iterat
     """One short episode, as often as is needed."""
     first = _recipe(task, device, n).make().unwrapped.task
     actions = np.random.default_rng(0).uniform(-1, 1, (max(steps, collection.WINDOW_STEPS), 1, first.action_size))
-    episode = collection.as_episode(collection.play(first, torch.from_numpy(actions)), first, [0] * windows)
+    episodes = collection.as_episodes(collection.play(first, torch.from_numpy(actions)), first, [[0] * windows])
     groups = [{"split": split} for split in ("train", "validation")]
     with tempfile.TemporaryDirectory() as folder:
         datasets.write_description(Path(folder), collection.describe(first) | {"groups": groups})
         for index in range(len(groups)):
-            datasets.write_group(Path(folder), index, [episode])
+            datasets.write_group(Path(folder), index, episodes)
         yield datasets.Dataset(folder)
 
 

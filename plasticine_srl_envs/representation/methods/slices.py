@@ -1,0 +1,27 @@
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ...storage.datasets import Windows
+from ...tasks import probes
+from .base import Context, Method
+
+
+class Slices(Method):
+    """From a flawed view, predict where each slice of the whole cloud lies along each of 16 directions.
+
+    That is a target of fixed size which needs no decoder and no matching, and its error is the sliced Wasserstein
+    distance. Unlike the Chamfer distance, it is averaged over many points, and weighs all of the material alike.
+    """
+
+    steps = 0
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.head = nn.Linear(context.latent_size, probes.DIRECTIONS * probes.SLICES)
+
+    def loss(self, batch: Windows, progress: float) -> Tensor:
+        points = self.encoder.normalize(batch.points[:, 0])
+        along = (torch.from_numpy(probes.AXES).to(points) @ points.mT).sort().values
+        slices = functional.adaptive_avg_pool1d(along, probes.SLICES).flatten(1)
+        return (self.head(self.encode(batch, 0)) - slices).square().mean(1).sqrt().mean()
