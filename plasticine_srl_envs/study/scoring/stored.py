@@ -1,0 +1,28 @@
+"""The rows that ship: each method's encoder and the controls, measured as the user's is."""
+
+import json
+from pathlib import Path
+
+from .. import teachers
+from .rows import Row
+
+METHODS = {
+    "diffsrl": "DiffSRL",
+    "autoencoder": "AutoEncoder",
+    "cfm": "CFM",
+    "e2c": "E2C",
+    "forward": "Forward",
+    "inverse": "Inverse",
+    "slices": "Slices",
+}
+CONTROLS = ("privileged", "supervised", "untrained", "centroid", "blind")
+#: By the name that `score` takes.
+TITLES = METHODS | {name: name for name in CONTROLS}
+
+
+def path(task: str) -> Path:
+    return teachers.path(task).with_name(f"{task.lower()}.json")
+
+
+def rows(task: str) -> dict[str, Row]:
+    return {name: Row.read(record) for name, record in json.loads(path(task).read_bytes()).items()}
