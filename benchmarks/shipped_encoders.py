@@ -69,7 +69,7 @@ def recorded(task):
 
 
 def measure(task, name, out):
-    row = measuring.measure(stored.TITLES[name], subject.resolve(name, task)[1], task)
+    row = measuring.measure(stored.TITLES[name], subject.resolve(stored.source(name, task), task)[1], task)
     with filelock.FileLock(RUNS / "rows.lock"):
         rows = recorded(task) | {name: row.record()}
         lines = ",\n".join(f'"{key}": {json.dumps(rows[key], separators=(",", ":"))}' for key in sorted(rows))
@@ -79,7 +79,9 @@ def measure(task, name, out):
 
 def jobs(task):
     trained = [name for name in methods.METHODS if name != "supervised" or task in RANDOM_TASKS]
-    missing = [name for name in trained + ["untrained"] * (task in RANDOM_TASKS) if not shipped.path(task, name).exists()]
+    missing = [
+        name for name in trained + ["untrained"] * (task in RANDOM_TASKS) if not shipped.path(task, name).exists()
+    ]
     if missing:
         yield collection(task)
     if {"diffsrl", "autoencoder"}.intersection(missing):

@@ -4,6 +4,7 @@ Importing any part of the package registers the envs. Torch and Taichi load when
 """
 
 import os
+from typing import TYPE_CHECKING, Any
 
 from .envs.registration import register_envs
 
@@ -11,3 +12,16 @@ from .envs.registration import register_envs
 os.environ.setdefault("TI_SKIP_VERSION_CHECK", "ON")
 
 register_envs()
+
+__all__ = ["score"]
+
+if TYPE_CHECKING:
+    from .study.scoring import score
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name != "score":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .study.scoring import score
+
+        return score

@@ -11,9 +11,9 @@ import tyro
 
 from . import representation
 from .agents import TD3Settings, TrajectoryOptimizer, TrajectorySettings
-from .representation import Training
+from .representation import Encoder, Training, exporting
 from .storage import runs
-from .study import collection, evaluation, pictures, policies
+from .study import collection, evaluation, pictures, policies, scoring
 from .study import demo as demonstration
 from .study.collection import Collection
 from .study.conduct import Machines, Scope, Study
@@ -41,7 +41,7 @@ def collect(
     simulation: Simulation = Simulation(),
     overwrite: Overwrite = False,
 ) -> None:
-    """Simulate a dataset for training encoders, from random and optimised actions."""
+    """Simulate a dataset for training encoders, from random and purposeful actions."""
     collection.collect(task, out, settings, simulation, overwrite)
     counts = ", ".join(f"{count} {split}" for split, count in (runs.results(out) or {}).items())
     print(f"The dataset is in {out}, with {counts} windows.")
@@ -59,21 +59,65 @@ def train(
     """Train an encoder on a dataset.
 
     Args:
-        method: diffsrl, autoencoder, cfm, e2c, forward, inverse, or module:Class for your own.
-        network: pcn, cnn, mlp, or module:Class of your own torch module. Default: the observation's own.
+        method: diffsrl, autoencoder, cfm, e2c, forward, inverse, slices, supervised, or module:Class for your own.
+        network: pointnet, pcn, cnn, mlp, or module:Class of your own torch module. Default: the observation's own.
     """
     checkpoint = representation.train(data, out, method, settings, network, overwrite)
     results = runs.results(out) or {}
     first, *later = results["validation_losses"]
     print(f"Validation loss {first:.4g} at the start, {min(later):.4g} at best.")
     print(f"{results['dropped_windows']} windows were dropped for giving NaN.")
-    print(f"The encoder is {checkpoint}. Give it to evaluate, mbpo or td3 as --encoder {out}")
+    print(f"The encoder is {checkpoint}. Give it to score, mbpo or td3 as --encoder {out}")
+
+
+def score(
+    task: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="TASK", help=f"{', '.join(RANDOM_TASKS)}.")],
+    encoder: str,
+    out: Path = Path("runs/score"),
+    name: str | None = None,
+    network: str | None = None,
+    any_task: bool = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score an encoder beside the shipped methods and five controls, in about a minute.
+
+    Args:
+        encoder: module:Class of a wrapper; a checkpoint or its run folder; or a shipped method's or a control's name.
+        out: The folder for the tables and the plot.
+        name: Of its row.
+        network: module:Class, if the checkpoint holds a network of your own.
+        any_task: Allow a checkpoint that was trained on another task.
+    """
+    print(scoring.score(encoder, task, out, name=name, network=network, any_task=any_task, overwrite=overwrite))
+    print(f"\nSee {', '.join(scoring.FILES)} in {out}")
+
+
+def export(
+    encoder: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="ENCODER")],
+    out: Path = Path("encoder.onnx"),
+    task: str | None = None,
+    network: str | None = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write an encoder as ONNX, from points (batch, n, 3) to latents.
+
+    Args:
+        encoder: A checkpoint or its run folder; or a method's name, for the encoder that ships for --task.
+        out: A .onnx file.
+        network: pcn, for a shipped PCN; or module:Class, if the checkpoint holds a network of your own.
+    """
+    if out.suffix.lower() != ".onnx":
+        raise ValueError(f"The file's name must end in .onnx, and {out} does not.")
+    if (out := out.expanduser()).exists() and not overwrite:
+        raise FileExistsError(f"{out} exists; choose another --out, or add --overwrite.")
+    exporting.export(Encoder.load(encoder, network, task), out)
+    print(f"The encoder is {out}. ONNX Runtime gives the same latents from it.")
 
 
 def evaluate(
     data: Data, out: Out, observation: Observation, settings: Evaluation = Evaluation(), overwrite: Overwrite = False
 ) -> None:
-    """Measure an encoder: rollout Chamfer distance and reward prediction error."""
+    """Measure an encoder as the DiffSRL paper does: rollout Chamfer distance and reward prediction error."""
     r = evaluation.evaluate(data, observation, out, settings, overwrite)
     chamfer = "none" if r["rollout_chamfer"] is None else f"{r['rollout_chamfer']:.4f}"
     print(f"Encoder          {observation.encoder}")
@@ -217,9 +261,9 @@ def _given(**values: Any) -> dict[str, Any]:
 
 
 def demo(
-    task: Task = "Rope",
+    task: Task = "RandomRope",
     out: Out = Path("runs/demo"),
-    n_particles: int = 1000,
+    n_particles: int | None = None,
     length: float = 1.0,
     device: Device = "cpu",
     overwrite: Overwrite = False,
@@ -227,17 +271,15 @@ def demo(
     """Run the whole pipeline at a small size, in a few minutes.
 
     Args:
-        length: Scales the data and the training of every stage.
+        n_particles: Default: the task's, up to 1000.
+        length: Scales the data and the training.
     """
     length = limits.number("length", length, positive=True)
     results = demonstration.demo(task, out, n_particles, length, overwrite, device)
-    print("\nReturn of a policy that sees only the DiffSRL latent and its tools:")
-    for name, value in {
-        **{name: r["return"] for name, r in results.items()},
-        "Random": results["MBPO"]["random_return"],
-    }.items():
-        print(f"  {name:<7}{value:7.1f}")
-    print(f"See {out / 'mbpo' / 'episode.gif'} and {out / 'curve.png'}")
+    if results.score:
+        print(f"\n{results.score}\nSee {out / 'score' / 'score.png'}")
+    print("\nMBPO's policy, which sees the material only through the new DiffSRL encoder:")
+    _report(results.policy, out / "mbpo")
 
 
 #: Each size of a study, to change from the preset's.
@@ -281,7 +323,19 @@ def study(
         raise ValueError(f"{len(failures)} jobs failed; see {out / 'jobs'}/*/logs. The same command tries them again.")
 
 
-_VERBS: Sequence[Callable[..., None]] = (demo, collect, train, evaluate, mbpo, td3, optimize, play, study)
+_VERBS: Sequence[Callable[..., None]] = (
+    demo,
+    score,
+    collect,
+    train,
+    export,
+    evaluate,
+    mbpo,
+    td3,
+    optimize,
+    play,
+    study,
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -11,6 +11,7 @@ from .learned import (
     ForwardObservation,
     InverseObservation,
     LearnedObservation,
+    SlicesObservation,
 )
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "LatentObservation",
     "LearnedObservation",
     "SB3VecEnv",
+    "SlicesObservation",
     "TorchObservation",
     "VectorObservation",
 ]

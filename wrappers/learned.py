@@ -160,6 +160,12 @@ class ForwardObservation(LearnedObservation):
     method = "forward"
 
 
+class SlicesObservation(LearnedObservation):
+    """A latent trained to predict the whole cloud's slices, from a flawed view of it."""
+
+    method = "slices"
+
+
 class InverseObservation(LearnedObservation):
     """A latent trained to tell the action between two frames."""
 

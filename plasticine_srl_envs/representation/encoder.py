@@ -181,7 +181,9 @@ class Encoder(nn.Module):
         """
         if shipped.is_name(path):
             if task is None:
-                raise ValueError(f"Say which task's {path} encoder to load, as in task='RandomRope'.")
+                raise ValueError(
+                    f"Say which task's {path} encoder to load, as in task='RandomRope' (--task on the command line)."
+                )
             path = shipped.find(task, str(path).lower(), network)
         content = tensors.load(cls.locate(path), "encoder", skip=("decoder", "heads"))
         description = Description(**content["description"])

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 #: The version of each kind of file that this release writes. docs/formats.md describes them.
-VERSIONS = {"dataset": 1, "encoder": 1, "ledger": 1, "policy": 1, "progress": 1, "run": 2, "state": 1}
+VERSIONS = {"dataset": 1, "encoder": 1, "ledger": 1, "policy": 1, "progress": 1, "run": 2, "score": 1, "state": 1}
 #: Each is told a path and the finished draft that is about to take its place, and may refuse by raising.
 BEFORE_REPLACING: list[Callable[[Path, Path], None]] = []
 

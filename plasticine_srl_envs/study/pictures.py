@@ -54,7 +54,7 @@ def is_ours(path: Path) -> bool:
     return False
 
 
-def _write_figure(path: Path, figure: Figure) -> None:
+def write_figure(path: Path, figure: Figure) -> None:
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=130)
     files.write_bytes(path, buffer.getbuffer())
 
@@ -105,7 +105,7 @@ def write_panels(path: Path, panels: Sequence[Panel]) -> None:
     figure = Figure((6 * columns, 4.4 * rows), layout="constrained")
     for index, panel in enumerate(panels, 1):
         _draw(figure.add_subplot(rows, columns, index), panel)
-    _write_figure(path, figure)
+    write_figure(path, figure)
 
 
 def write_curves(path: Path, title: str, curves: Mapping[str, Sequence[float]], random: float | None = None) -> None:
@@ -124,4 +124,4 @@ def write_rows(path: Path, rows: Mapping[str, Sequence[np.ndarray]], columns: Se
             axes.imshow(frame)
     for axes, name in zip(table[0], columns, strict=True):
         axes.set_title(name)
-    _write_figure(path, figure)
+    write_figure(path, figure)

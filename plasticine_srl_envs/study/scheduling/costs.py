@@ -11,9 +11,10 @@ from typing import Any
 from ...representation import methods
 from ...representation.arithmetic import has_bfloat16
 from ...support import devices, footprints
+from ...tasks import files
 from ...tasks.names import EPISODE_STEPS
 from .. import splits
-from ..collection import PLANNING_PARTICLES, WINDOW_STEPS
+from ..collection import PLANNING_PARTICLES, TEACHER_UPDATES, WINDOW_STEPS
 from ..evaluation import REWARD_EPOCHS
 from ..policies import RANDOM_EPISODES
 from . import timing
@@ -28,6 +29,10 @@ _ANY_TASK = "Rope"
 _STORED_PARTICLE = 4 * (3 * (EPISODE_STEPS + 1) / splits.WINDOWS_IN_EPISODE + 18)
 _ENCODER, _DECODER, _DECODED_PARTICLE = 3.4e6, 12.8e6, 4 * 3 * 1024
 _POLICY = {"mbpo": 13e6, "td3": 36e6}
+
+
+def _batch_size(kind: type[methods.Method]) -> int:
+    return kind.default("batch_size", paper=True)
 
 
 class Costs:
@@ -49,6 +54,11 @@ class Costs:
         sizes, n = self._sizes, self._sizes.n_particles
 
         def seconds() -> float:
+            if (task := files.load(self._task)).variant(1).varies:
+                drawn = sum(group["episodes"] for group in splits.plan(sizes.windows, varies=True))
+                updates = 0 if task.is_built_in else variants * TEACHER_UPDATES * sizes.iterations
+                teaching = updates and updates * self._time(timing.mbpo_episode, n, False)
+                return teaching + drawn * self._time(timing.played_episode, n)
             optimised = sum(group["source"] == "optimised" for group in splits.plan(sizes.windows, range(variants)))
             planning = optimised * sizes.iterations * self._time(timing.planned_episode, min(n, PLANNING_PARTICLES))
             return planning + sum(self._episodes.values()) * self._time(timing.played_episode, n)
@@ -64,7 +74,7 @@ class Costs:
         # Beside encoding and decoding, the heads of a method cost little.
         name = next((name for name in ("diffsrl", "e2c") if issubclass(kind, methods.METHODS[name])), None)
         name = name or ("autoencoder" if kind.has_decoder else "inverse")
-        batch_size, steps = min(batch_size or kind.batch_size, windows), horizon if name == "diffsrl" else 0
+        batch_size, steps = min(batch_size or _batch_size(kind), windows), horizon if name == "diffsrl" else 0
 
         def seconds() -> float:
             def window(steps: int) -> float:
@@ -91,11 +101,11 @@ class Costs:
             # The reward's head is fitted, and a new decoder's start is about as much again.
             heads = (2 - has_decoder) * REWARD_EPOCHS * self._windows["train"] * timing.regressed_row(self._device)
             # A test window is decoded and simulated, as in an update of DiffSRL, of which that is about a third.
-            rollout = self._time(timing.trained_window, n, "diffsrl", methods.DiffSRL.batch_size, WINDOW_STEPS) / 3
+            rollout = self._time(timing.trained_window, n, "diffsrl", _batch_size(methods.DiffSRL), WINDOW_STEPS) / 3
             rollouts = min(sizes.test_windows, self._windows["test"]) * rollout * horizon / WINDOW_STEPS
             return encoding + heads + rollouts + decoder.seconds()
 
-        batch = trains * methods.AutoEncoder.batch_size
+        batch = trains * _batch_size(methods.AutoEncoder)
         return Cost(
             seconds,
             _ENCODER + decoder.disk,

@@ -52,7 +52,7 @@ AS_MANY_UPDATES = Entry(
     "autoencoder-as-many-updates",
     "AutoEncoder, as many updates",
     "autoencoder",
-    settings={name: getattr(METHODS["diffsrl"], name) for name in ("batch_size", "learning_rate")},
+    settings={name: METHODS["diffsrl"].default(name, paper=True) for name in ("batch_size", "learning_rate")},
     continues=True,
     policies=False,
 )

@@ -96,6 +96,7 @@ class Plan:
         epochs, pretrains = sizes.diffsrl_epochs if start or simulates else sizes.epochs, simulates and not start
         settings = Training(
             epochs=epochs,
+            preset="paper",
             init=start[0].folder if start else None,
             pretraining_epochs=sizes.epochs if pretrains else None,
             seed=seed,

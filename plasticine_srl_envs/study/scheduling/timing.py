@@ -108,7 +108,7 @@ def _dataset(task: str, device: str, n: int, steps: int, windows: int) -> Iterat
 
 @_remembered
 def trained_window(task: str, device: str, n: int, method: str, batch_size: int, horizon: int) -> float:
-    settings = Training(batch_size=batch_size, horizon=horizon, device=device)
+    settings = Training(batch_size=batch_size, preset="paper", horizon=horizon, device=device)
     with _dataset(task, device, n, horizon, batch_size) as dataset:
         trainer = Trainer(dataset, build_method(dataset, methods.find(method), settings), settings)
         return _seconds(trainer.update) / batch_size

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from ...representation import shipped
 from .. import teachers
 from .rows import Row
 
@@ -22,6 +23,11 @@ TITLES = METHODS | {name: name for name in CONTROLS}
 
 def path(task: str) -> Path:
     return teachers.path(task).with_name(f"{task.lower()}.json")
+
+
+def source(name: str, task: str) -> str:
+    """What gives that row, even if the user has a folder of its name."""
+    return str(own) if (own := shipped.path(task, name)).exists() else name
 
 
 def rows(task: str) -> dict[str, Row]:
