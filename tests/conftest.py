@@ -45,13 +45,13 @@ def data(shared_folder):
 def checkpoint(shared_folder, data):
     """checkpoint("cfm", "Rope") is that method's encoder after one short epoch, trained once."""
 
-    def get(method="autoencoder", task="Chopsticks", observation="cloud") -> Path:
-        init = get("autoencoder", task, observation) if method == "diffsrl" else None
+    def get(method="autoencoder", task="Chopsticks", observation="cloud", network=None) -> Path:
+        init = get("autoencoder", task, observation, network) if method == "diffsrl" else None
         settings = Training(epochs=1, batch_size=25, observation=observation, n_points=64, horizon=1, init=init)
-        folder, dataset = shared_folder / f"{method}-{task}-{observation}", data(task)
+        folder, dataset = shared_folder / f"{method}-{task}-{observation}-{network}", data(task)
         with filelock.FileLock(f"{folder}.lock"):
             if not (folder / "results.json").exists():
-                train(dataset, folder, method, settings)
+                train(dataset, folder, method, settings, network)
         return folder / "encoder.safetensors"
 
     return get

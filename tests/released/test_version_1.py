@@ -15,10 +15,11 @@ from stable_baselines3 import TD3
 
 from plasticine_srl_envs import cli
 from plasticine_srl_envs.agents import MBPO, TD3Agent, TrajectoryOptimizer
-from plasticine_srl_envs.representation import Encoder, arithmetic
+from plasticine_srl_envs.representation import Encoder, arithmetic, shipped
 from plasticine_srl_envs.representation.encoder import decoder_weights
 from plasticine_srl_envs.representation.networks import PointDecoder
 from plasticine_srl_envs.storage.datasets import Dataset
+from plasticine_srl_envs.study.recipes import Observation, Recipe
 from plasticine_srl_envs.wrappers import CameraObservation, DownsampleObservation, LearnedObservation
 
 #: Float32 rounds differently on another processor. A return sums 50 rewards, so it has 50 times the room.
@@ -130,3 +131,11 @@ def test_the_study_has_nothing_left_to_run_and_reports_the_same(numbers, capsys)
     run(numbers["commands"]["study"], "study")
     assert "0 of 4 jobs to run" in capsys.readouterr().out
     assert before.items() <= table().items()
+
+
+def test_a_run_of_a_shipped_encoder_still_finds_the_pcn_by_its_name(numbers):
+    def checkpoint(folder):
+        return Recipe("Rope", observation=Observation(encoder="diffsrl")).as_run_in(Path(folder)).make().checkpoint
+
+    assert checkpoint("mbpo") == shipped.path("Rope", "diffsrl", "pcn")
+    assert checkpoint("new") == shipped.path("Rope", "diffsrl")

@@ -52,7 +52,7 @@ PAIRS = batch([[[[1, 0, 0]], [[2, 0, 0]]], [[[0, 2, 0]], [[0, 4, 0]]]], [[[1, 1,
 
 def test_autoencoder():
     method = build(methods.AutoEncoder)
-    method.decoder = Fixed(lambda z: tensor([[[0, 0, 0], [1, 0, 0]]]))
+    method.decoder = Fixed(lambda z, n: tensor([[[0, 0, 0], [1, 0, 0]]]))
     # From the reconstruction the nearest are 3 and √10 away; from the true points, 3 and 4.
     expected = ((3 + math.sqrt(10)) / 2 + (3 + 4) / 2) / 2
     assert method.loss(batch([[[[0, 3, 0], [5, 0, 0]]]]), 0).item() == exactly(expected)
@@ -83,7 +83,7 @@ def test_e2c(monkeypatch):
     method.log_variance = Fixed(lambda z: torch.full_like(z, math.log(4)))
     #                                           v     r     o    B's three columns
     method.transition = Fixed(lambda z: tensor([[1, 2, 1, 0, 0, 1, 1, 0, 0, 0, 5, 5]]))
-    method.decoder = Fixed(lambda z: nn.functional.pad(z, (0, 1))[:, None])
+    method.decoder = Fixed(lambda z, n: nn.functional.pad(z, (0, 1))[:, None])
     monkeypatch.setattr(torch, "randn_like", lambda z: tensor([[0, 0.5]]))
     # The mean (1, 0) and the noise give z = (1, 1). A = [[2, 0], [2, 1]] and B a + o = (1, 1), so z' = (3, 4).
     reconstruction = 1 + math.hypot(3 - 2, 4)
@@ -99,7 +99,7 @@ def test_e2c(monkeypatch):
 def falling(decoded, progress, **settings):
     """One particle in free fall, below a sphere of radius 0.04 at (0.5, 0.35, 0.5)."""
     method = build(methods.DiffSRL, horizon=2, **settings)
-    method.decoder = Fixed(lambda z: tensor([[decoded]]))
+    method.decoder = Fixed(lambda z, n: tensor([[decoded]]))
     heights = [0.25 - 30e-8 * k * (k + 1) / 2 for k in (0, 19, 38)]
     start = State.at_rest(tensor([[[0.5, 0.25, 0.5]]]), tensor([[0.5, 0.35, 0.5, 1, 0, 0, 0]]))
     return method.loss(batch([[[[0.5, y, 0.5]] for y in heights]], [[[0, 0, 0]] * 2], start), progress).item()

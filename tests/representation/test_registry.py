@@ -51,7 +51,15 @@ def saved(data, tmp_path):
 
 @pytest.mark.parametrize(
     "network",
-    ["pcn", partial(PointEncoder, 16), Pooled, Pooled("amax", (5,)), partial(Pooled, "amin", widths=(5,)), Fourier],
+    [
+        "pcn",
+        "pointnet",
+        partial(PointEncoder, 16),
+        Pooled,
+        Pooled("amax", (5,)),
+        partial(Pooled, "amin", widths=(5,)),
+        Fourier,
+    ],
 )
 def test_a_network_reloads_with_its_arguments(network, saved):
     path, latent = saved(network)
@@ -88,7 +96,7 @@ def test_a_run_with_other_arguments_is_another_run(data, tmp_path):
 
 def test_a_wrong_network_is_named(saved):
     for network, message in [
-        ("resnet", "Unknown network 'resnet'; use mlp, pcn, cnn"),
+        ("resnet", "Unknown network 'resnet'; use mlp, pointnet, pcn, cnn"),
         ("cnn", "takes the observation 'depth', not 'cloud'"),
         (partial(Pooled, depth=3), "Pooled cannot be built.*depth"),
         (len, "network must be"),
@@ -100,7 +108,7 @@ def test_a_wrong_network_is_named(saved):
 @pytest.mark.parametrize("observation", ["camera", "depth", "tracked"])
 def test_a_partial_view_of_the_first_release_loads_and_is_written_as_it_was(observation, checkpoint, tmp_path):
     path = checkpoint("autoencoder", "Chopsticks", observation)
-    content = tensors.load(path, "encoder", ("decoder",))
+    content = tensors.load(path, "encoder", ("decoder", "heads"))
     cameras = Encoder.load(checkpoint("autoencoder", "Chopsticks", "camera")).description.sensor
     del content["description"]["construction"]
     content["description"]["sensor"] = cameras | {"kind": observation}

@@ -3,13 +3,16 @@ import dataclasses
 import pytest
 import torch
 from support import like
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
+from torch.utils.data import DataLoader
 
 from plasticine_srl_envs.representation import Encoder, MethodSettings, Training, methods, train
 from plasticine_srl_envs.representation.building import build_method
 from plasticine_srl_envs.representation.trainer import Trainer
 from plasticine_srl_envs.storage import runs, tensors
 from plasticine_srl_envs.storage.datasets import Dataset, Windows
+from plasticine_srl_envs.support.isolation import seeded
 from plasticine_srl_envs.tasks.task import Task
 
 
@@ -32,7 +35,7 @@ class Weighted(methods.Forward):
 
 
 def trained(dataset, kind, updates, network=None, **settings):
-    settings = Training(epochs=1, device="cpu", **settings)
+    settings = Training(epochs=1, preset="paper", **settings)
     trainer = Trainer(Dataset(dataset), build_method(Dataset(dataset), kind, settings, network), settings)
     trainer.epochs = -(-updates // trainer.steps_per_epoch)
     before = trainer.validate()
@@ -53,7 +56,7 @@ def test_the_validation_loss_falls(data, kind, share):
 
 @pytest.mark.slow
 def test_a_short_run_at_the_default_rate_does_not_undo_the_decoders_start(data):
-    dataset, settings = Dataset(data(large=True)), Training(epochs=3, device="cpu")
+    dataset, settings = Dataset(data(large=True)), Training(epochs=3, preset="paper")
     trainer = Trainer(dataset, build_method(dataset, methods.AutoEncoder, settings), settings)
     trainer.fit_decoder()
     start = trainer.validate()
@@ -64,7 +67,7 @@ def test_a_short_run_at_the_default_rate_does_not_undo_the_decoders_start(data):
 
 @pytest.mark.slow
 def test_a_new_decoder_learns_where_the_particles_go(data, checkpoint):
-    dataset, settings = Dataset(data(large=True)), Training(init=checkpoint("inverse", "Rope"), device="cpu")
+    dataset, settings = Dataset(data(large=True)), Training(init=checkpoint("inverse", "Rope", network="pcn"))
     trainer = Trainer(dataset, build_method(dataset, methods.DiffSRL, settings), settings)
     method, batch = trainer.method, dataset.read(dataset.windows("train")[::5], 0, torch.zeros(()))
 
@@ -88,7 +91,7 @@ def test_inverse_recovers_actions_that_only_the_motion_shows(data):
     """Most simulated actions touch nothing. These are all drawn afresh, and each shifts and stretches the cloud."""
     dataset = Dataset(data())
     starts = dataset.read(dataset.windows("train")[::2], 0, torch.zeros(())).points[:, 0]
-    method = build_method(dataset, methods.Inverse, Training(), SmallNet).eval()
+    method = build_method(dataset, methods.Inverse, Training(preset="paper"), SmallNet).eval()
     generator, optimizer = torch.Generator().manual_seed(0), torch.optim.Adam(method.parameters(), 3e-3)
 
     def error():
@@ -123,7 +126,7 @@ class RolloutOnly(methods.DiffSRL):
 @pytest.mark.slow
 def test_diffsrl_learns_and_so_does_the_simulators_gradient_alone(data, checkpoint, kind, tmp_path):
     # Without the decoder, whose regression would leave these few updates nothing to learn.
-    Encoder.load(checkpoint("autoencoder", "Rope")).save(init := tmp_path / "encoder.safetensors")
+    Encoder.load(checkpoint("autoencoder", "Rope", network="pcn")).save(init := tmp_path / "encoder.safetensors")
     trainer, before = trained(data(large=True), kind, 40, init=init, horizon=2, batch_size=6, learning_rate=3e-4)
     assert trainer.validate() < 0.6 * before
     assert not torch.equal(trainer.method.encoder.network.lift.weight, Encoder.load(init).network.lift.weight)
@@ -131,7 +134,7 @@ def test_diffsrl_learns_and_so_does_the_simulators_gradient_alone(data, checkpoi
 
 def test_the_weights_gradient_through_the_simulator_agrees_with_finite_differences(data, checkpoint):
     dataset = Dataset(data("Chopsticks"))
-    method = build_method(dataset, RolloutOnly, Training(init=checkpoint(), horizon=3, device="cpu")).double()
+    method = build_method(dataset, RolloutOnly, Training(init=checkpoint(network="pcn"), horizon=3)).double()
     method.context = dataclasses.replace(
         method.context, simulator=Task("Chopsticks", dtype="float64", device="cpu").simulator
     )
@@ -183,6 +186,69 @@ def test_resumed_training_equals_unbroken_training_and_keeps_the_best_weights(da
     assert resumed.read_bytes() == whole.read_bytes()
     assert runs.results(tmp_path / "broken") == runs.results(tmp_path / "whole")
     assert list((tmp_path / "whole" / "tensorboard").iterdir())
+
+
+def test_a_finished_run_is_extended_by_more_epochs_even_if_that_is_interrupted(data, tmp_path, monkeypatch):
+    def run(name, epochs, **other):
+        train(data(), tmp_path / name, "supervised", Training(epochs=epochs, batch_size=10, **other))
+        return runs.results(tmp_path / name)
+
+    def interrupted(self):
+        if self.step == 17:
+            raise KeyboardInterrupt
+        return update(self)
+
+    monkeypatch.setattr(runs.Progress, "shortest_interval", 0)
+    short, long, update = run("whole", 3), run("whole", 9), Trainer.update
+    assert (short["updates"], long["updates"], long["validation_losses"][:4]) == (15, 45, short["validation_losses"])
+    assert min(long["validation_losses"]) < 0.9 * min(short["validation_losses"])
+    assert runs.read_record(tmp_path / "whole")["settings"]["epochs"] == 9
+    for other in ({"epochs": 3}, {"epochs": 12, "seed": 1}):
+        with pytest.raises(FileExistsError, match="other settings"):
+            run("whole", **other)
+    run("broken", 3)
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "update", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            run("broken", 9)
+    assert run("broken", 9) == long
+
+
+def test_a_methods_terms_are_logged(data, tmp_path):
+    train(data(), tmp_path, "e2c", Training(epochs=1))
+    tags = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tags()["scalars"]
+    assert {"loss", "reconstruction", "to_prior", "to_next"} <= set(tags)
+
+
+def test_every_method_sees_the_same_flawed_clouds(data):
+    class Recording(SmallNet):
+        def forward(self, points):
+            seen.append(points)
+            return super().forward(points)
+
+    def first_view(kind, **settings):
+        method = build_method(dataset, kind, Training(**settings), Recording)
+        with seeded(0):
+            method.encode(batch, 0)
+        return method.encoder.denormalize(seen[-1])
+
+    dataset, seen = Dataset(data()), []
+    batch = dataset.read(dataset.windows("train"), 0, torch.zeros(()))
+    view, *others = map(first_view, methods.METHODS.values())
+    assert all(view.equal(other) for other in others)
+    distances = torch.cdist(view, batch.points[:, 0]).amin(-1)
+    assert view.shape[1] == 64
+    assert (distances > 0.05).float().mean() == pytest.approx(0.05, abs=0.015)
+    assert distances.median() == pytest.approx(0.004, abs=0.0015)
+    assert torch.allclose(first_view(methods.CFM, preset="paper"), batch.points[:, 0], atol=1e-6)
+
+
+def test_a_dataset_goes_into_a_data_loader(data):
+    dataset = Dataset(data(), "validation", horizon=2)
+    batches = list(DataLoader(dataset, batch_size=16))
+    wanted = dataset.read(dataset.windows("validation", 2), 2, torch.zeros(()))
+    for name in ("points", "tools", "actions", "losses", "keypoints"):
+        assert torch.cat([batch[name] for batch in batches]).equal(getattr(wanted, name).float())
 
 
 def test_the_checkpoint_has_the_weights_of_the_best_epoch(data, tmp_path, monkeypatch):

@@ -48,18 +48,16 @@ def fails(run, capsys):
 @pytest.mark.slow
 def test_the_demo_runs_on_a_task_file_and_its_runs_play_from_their_folders_alone(run, fails, tmp_path):
     source = small_frames(tmp_path)
-    printed = dict(
-        re.findall(r"(MBPO|TD3|Random) +(\S+)", run("demo --length 0.05 --n-particles 64 --out demo", source))
-    )
+    printed = re.search(r"Return (\S+);", run("demo --length 0.05 --n-particles 64 --out demo", source))[1]
+    run("td3 --episodes 2 --random-steps 50 --n-particles 64 --encoder demo/diffsrl --out td3", source)
     assert imageio.imread("demo/mbpo/episode.gif").shape[1:] == (48, 48, 3)
-    assert imageio.imread("demo/curve.png").std() > 5
-    assert TD3.load("demo/td3/td3.zip").num_timesteps == 100
-    for name in ("mbpo", "td3"):
-        shutil.move(f"demo/{name}", name)
+    assert imageio.imread("demo/mbpo/curve.png").std() > 5
+    assert TD3.load("td3/td3.zip").num_timesteps == 100
+    shutil.move("demo/mbpo", "mbpo")
     shutil.rmtree("demo")
     source.unlink()
-    assert f"Return {printed['MBPO']}," in run("play mbpo --out a.mp4 --azimuth 90")
-    assert f"Return {printed['TD3']}," in run("play td3 --out b.gif")
+    assert f"Return {printed}," in run("play mbpo --out a.mp4 --azimuth 90")
+    assert f"Return {runs.results(tmp_path / 'td3')['return']:.1f}," in run("play td3 --out b.gif")
     assert imageio.imread("a.mp4").shape == (51, 48, 48, 3)
     assert imageio.imread("a.png").shape == (48, 6 * 48, 3)
     assert "b.gif exists" in fails("play td3 --out b.gif")
@@ -100,13 +98,13 @@ def test_a_users_network_and_method_by_import_path(run, fails, data, monkeypatch
 
 @pytest.mark.parametrize("method", ["autoencoder", "inverse", None])
 def test_evaluate_with_its_own_decoder_or_a_new_one(run, data, checkpoint, tmp_path, method):
-    encoder = checkpoint(method) if method else "downsample"
+    encoder = checkpoint(method, network="pcn" if method == "autoencoder" else None) if method else "downsample"
     printed = run("evaluate --out e --windows 4 --horizon 3 --decoder-epochs 1 --encoder", encoder, data("Chopsticks"))
     results = json.loads((tmp_path / "e" / "results.json").read_text())
     assert f"{results['rollout_chamfer']:.4f}" in printed
     assert (results["windows"], results["diverged_windows"]) == (4, 0)
     assert results["resampling_level"] == pytest.approx(0.028 * (8192 / SMALL) ** (1 / 3), rel=0.25)
-    assert (tmp_path / "e" / "decoder").exists() == (method != "autoencoder")
+    assert (tmp_path / "e" / "decoder").exists() == (method is None)
     assert imageio.imread(tmp_path / "e" / "rollouts.png").std() > 5
 
 
@@ -235,12 +233,13 @@ def test_an_interrupted_demo_keeps_its_stages_though_it_overwrites(run, tmp_path
     monkeypatch.setattr(demo, "collect", lambda task, out, *_: stage(out))
     monkeypatch.setattr(demo, "train", lambda data, out, *_: stage(out))
     monkeypatch.setattr(policies, "learn", lambda verb, recipe, out, *_: stage(out))
+    monkeypatch.setattr(demo, "_score", lambda recipe, out: str(stage(out)))
     (tmp_path / "notes.txt").write_text("mine")
     run("demo --out .")
     with pytest.raises(SystemExit, match="130"):
         run("demo --out . --overwrite")
     run("demo --out . --overwrite")
-    assert done[4:] == ["data", "diffsrl", "mbpo", "mbpo", "td3"]
+    assert done[4:] == ["data", "diffsrl", "mbpo", "mbpo", "score"]
     run("demo --out . --overwrite")
     assert done[9:] == done[:4]
     assert (tmp_path / "notes.txt").read_text() == "mine"

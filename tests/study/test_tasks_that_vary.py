@@ -10,7 +10,7 @@ from support import varying
 
 from plasticine_srl_envs import cli
 from plasticine_srl_envs.storage import runs
-from plasticine_srl_envs.storage.datasets import Dataset
+from plasticine_srl_envs.storage.datasets import SPLITS, Dataset
 from plasticine_srl_envs.study import policies
 from plasticine_srl_envs.tasks.task import Task
 
@@ -65,6 +65,8 @@ def test_a_dataset_keeps_each_episodes_material_and_trains_an_encoder_for_a_poli
     dataset, simulator = Dataset("data"), Task("long.yaml").simulator
     batch = dataset.read(dataset.windows("test"), 1, torch.zeros(()))
     assert len(batch.start.material.unique(dim=0)) > 1
+    starts = [dataset.read(own, 0, batch.points, [-each.step for each in own]) for own in map(dataset.windows, SPLITS)]
+    assert len(torch.cat([each.points for each in starts]).unique(dim=0)) == 75  # Each episode has its own, twice.
     assert torch.equal(simulator.step(batch.start, batch.actions[:, 0]).points, batch.points[:, 1])
     run("train data --pretraining-epochs 1 --epochs 1 --horizon 1 --out encoder")
     assert "(0 diverged" in run("evaluate data --encoder encoder --windows 2 --horizon 2 --out metrics")

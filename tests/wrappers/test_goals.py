@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from support import SMALL, Moments, make
+from support import SMALL, Moments, make, make_vec
 
 from plasticine_srl_envs import wrappers
 from plasticine_srl_envs.wrappers import CameraObservation, DownsampleObservation, LearnedObservation
@@ -96,3 +96,17 @@ def test_an_encoder_is_given_its_own_view_of_the_goal_with_no_tool_in_the_way(ob
     assert np.array_equal(goal, clear)
     if not cameras:  # A second camera sees behind the tool.
         assert np.array_equal(goal, hidden) == (observation in ("cloud", "tracked"))
+
+
+def test_a_camera_sees_each_goal_once_until_its_own_env_is_reset():
+    envs = wrappers.CameraObservation.vector(make_vec("RandomRope", 3), n_points=40, noise=0.01, goal=True)
+    first = envs.reset(seed=0)[0]["goal"]
+    assert first.shape == (3, 40, 3)
+    assert np.array_equal(envs.step(np.zeros(envs.action_space.shape))[0]["goal"], first)
+    later = envs.reset(options={"reset_mask": np.array([False, True, False])})[0]["goal"]
+    assert (later == first).all((1, 2)).tolist() == [True, False, True]
+    true = envs.unwrapped.state.goals.cloud()
+    assert 0.005 < torch.cdist(torch.from_numpy(later), true).amin(-1).mean() < 0.02
+    assert np.array_equal(envs.reset(seed=0)[0]["goal"], first)
+    with pytest.raises(ValueError, match="needs an env that gives a goal"):
+        wrappers.CameraObservation(make(), goal=True)

@@ -12,7 +12,6 @@ from torch import nn
 from plasticine_srl_envs import wrappers
 from plasticine_srl_envs.agents import MBPO
 from plasticine_srl_envs.representation import Encoder
-from plasticine_srl_envs.storage import tensors
 from plasticine_srl_envs.wrappers import CameraObservation, LatentObservation, LearnedObservation, SB3VecEnv
 
 LEARNED = ["DiffSRL", "AutoEncoder", "CFM", "E2C", "Forward", "Inverse"]
@@ -52,11 +51,12 @@ def test_fixed_wrappers_run_under_both_agents(wrapper, task):
     runs_everywhere(wrapper, task)
 
 
-@pytest.mark.parametrize(("observation", "network"), [("camera", "pcn"), ("depth", "cnn"), ("tracked", "mlp")])
+@pytest.mark.parametrize(("observation", "network"), [("camera", "pointnet"), ("depth", "cnn"), ("tracked", "mlp")])
 def test_encoders_of_partial_observations_run_under_both_agents(observation, network, checkpoint):
     path = checkpoint("diffsrl", "Chopsticks", observation)
     assert Encoder.load(path).description.network == network
-    assert tensors.load(path, "encoder")["decoder"]["coarse.bias"].shape == (3 * SMALL,)  # It rebuilds the whole cloud.
+    encoder = Encoder.load(path)
+    assert encoder.decode(np.zeros(encoder.description.latent_size)).shape == (SMALL, 3)  # It rebuilds the whole cloud.
     runs_everywhere(wrappers.DiffSRLObservation, "Chopsticks", checkpoint=path)
 
 
@@ -92,7 +92,7 @@ def test_a_subclass_is_frozen_and_rebuilt_with_its_arguments():
 def test_a_learned_latent_is_standardised_and_ignores_the_order_of_points(checkpoint, data):
     from plasticine_srl_envs.storage.datasets import Dataset
 
-    dataset, encoder = Dataset(data()), Encoder.load(checkpoint("autoencoder", "Rope"))
+    dataset, encoder = Dataset(data()), Encoder.load(checkpoint("autoencoder", "Rope", network="pcn"))
     clouds = dataset.read(dataset.windows("train")[::3], 0, encoder.mean).points[:, 0].numpy()
     latents = encoder.encode(clouds)
     deviations = latents * 1024**0.5
@@ -106,8 +106,8 @@ def test_a_learned_latent_is_standardised_and_ignores_the_order_of_points(checkp
 def test_an_encoder_stands_alone_and_takes_any_number_of_points(checkpoint):
     env, encoder = LearnedObservation(make("Chopsticks"), checkpoint().parent), Encoder.load(checkpoint())
     points = env.unwrapped.reset()[0]["points"]
-    assert np.array_equal(encoder.encode(points.tolist()), env.reset()[0][:1024])
-    assert encoder.encode(points[:5]).shape == (1024,)
+    assert np.array_equal(encoder.encode(points.tolist()), env.reset()[0][:32])
+    assert encoder.encode(points[:5]).shape == (32,)
     for bad in (points.T, points[:0], points[0]):
         with pytest.raises(ValueError, match=r"takes shape \(n, 3\)"):
             encoder.encode(bad)
@@ -137,7 +137,7 @@ def test_a_wrong_checkpoint_is_named_and_the_env_stays_usable(checkpoint, tmp_pa
     ]:
         with pytest.raises((ValueError, FileNotFoundError), match=message):
             wrappers.AutoEncoderObservation(env, path)
-    assert wrappers.AutoEncoderObservation(env, checkpoint(), any_task=True).reset()[0].shape == (1024 + 21,)
+    assert wrappers.AutoEncoderObservation(env, checkpoint(), any_task=True).reset()[0].shape == (32 + 21,)
 
 
 def test_a_wrapper_may_be_abstract():
@@ -161,7 +161,7 @@ def test_a_cloud_in_other_units_is_refused_at_every_entry(observation, checkpoin
     points, tools = (torch.from_numpy(raw[key])[None] for key in ("points", "tools"))
     seen = env.encoder.sensor.observe(points, env.task.simulator.tools, tools)
     for entry in (env.encode, env.encoder, env.encoder.features, env.encoder.encode):
-        assert entry(seen + 0.01).shape == (1, 1024)
+        assert entry(seen + 0.01).shape == (1, env.latent_size)
         with pytest.raises(ValueError, match="outside the world"):
             entry(seen * 1000)
     for wrong in (raw["points"] * 100, raw["points"] - 1):

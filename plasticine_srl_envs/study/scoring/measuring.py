@@ -52,7 +52,8 @@ def measure(name: str, wrap: Wrap, task_name: str, tuning: bool = False) -> Row:
     progress, success = (np.stack([info[key] for info in infos]) for key in ("progress", "is_success"))
     errors = {key: Estimate.of(values) for key, values in readouts.errors().items()}
     width, milliseconds = cost(readouts.subject, task)
-    return Row(name + " (privileged)" * readouts.subject.is_privileged, width, progress, success, errors, milliseconds)
+    is_unsaid = readouts.subject.is_privileged and name != "privileged"
+    return Row(name + " (privileged)" * is_unsaid, width, progress, success, errors, milliseconds)
 
 
 @own_settings(grad=False)
