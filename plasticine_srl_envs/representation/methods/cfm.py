@@ -8,6 +8,9 @@ from .forward import Forward
 class CFM(Forward):
     """Contrastive forward modelling (Yan et al. 2020): InfoNCE on the predicted next latent."""
 
+    learning_rate = 1e-2
+    in_paper = Forward.in_paper
+
     def scores(self, batch: Windows) -> Tensor:
         """−‖prediction − z‖² (batch, batch): the item's next latent on the diagonal, others' current ones off it."""
         now, later = self.encode(batch, 0), self.encode(batch, 1)

@@ -38,7 +38,7 @@ class DiffSRL(Method):
     has_decoder = True
     epochs = 2
     batch_size = 16
-    learning_rate = 3e-4
+    learning_rate = 1e-3
     in_paper: ClassVar[Mapping[str, float]] = {"epochs": 20, "batch_size": 8, "learning_rate": 1e-5}
 
     def __init__(self, context: Context) -> None:

@@ -9,6 +9,8 @@ from .base import Context, Method
 class Forward(Method):
     """The squared error of the next latent, predicted from latent and action. A constant latent minimises it."""
 
+    learning_rate = 1e-3
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.dynamics = head(context.latent_size + context.action_size, context.latent_size)

@@ -9,6 +9,8 @@ from .base import Context, Method
 class Inverse(Method):
     """The squared error of the action, predicted from two consecutive latents."""
 
+    learning_rate = 1e-3
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.inverse = head(2 * context.latent_size, context.action_size)

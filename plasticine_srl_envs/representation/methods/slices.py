@@ -15,6 +15,8 @@ class Slices(Method):
     """
 
     steps = 0
+    learning_rate = 3e-2
+    in_paper = Method.in_paper
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -9,6 +9,8 @@ class Supervised(Method):
     """A control: the distance from the true keypoints, which no sensor gives, to those predicted from the latent."""
 
     steps = 0
+    learning_rate = 3e-2
+    in_paper = Method.in_paper
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
