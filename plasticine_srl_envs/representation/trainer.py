@@ -14,7 +14,7 @@ import torch
 from ..storage import runs, tensors
 from ..storage.datasets import Dataset, Window, Windows
 from ..support import devices, footprints, identity, limits, memory
-from ..support.isolation import own_settings, seeded
+from ..support.isolation import own_settings, seeded, without_denormals
 from ..support.reporting import Reporter
 from . import methods, registry
 from .arithmetic import has_bfloat16
@@ -136,7 +136,7 @@ class Trainer:
     def _isolated(self, seed: int, grad: bool) -> Iterator[None]:
         """For whatever runs the method, which may be the user's and draw from the global generators."""
         device = self.method.encoder.mean.device
-        with own_settings(grad, device), seeded(seed, device):
+        with own_settings(grad, device), seeded(seed, device), without_denormals():
             yield
 
     def _read(self, windows: Sequence[Window], rng: np.random.Generator) -> Windows:
@@ -179,7 +179,8 @@ class Trainer:
             loss.backward()
         gradients = [p.grad for p in self.optimizer.param_groups[0]["params"] if p.grad is not None]
         if torch.stack([gradient.sum() for gradient in gradients]).isfinite().all():
-            self.optimizer.step()
+            with without_denormals():
+                self.optimizer.step()
         else:
             self.method.dropped += len(batch.points)
         self.step += 1

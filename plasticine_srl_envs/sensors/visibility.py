@@ -14,6 +14,7 @@ from ..physics.tools import Tools
 from ..rendering import rays
 from ..rendering.camera import Camera
 from ..rendering.rays import square, triple
+from ..support import threads
 
 #: A pixel keeps the least *key* of its particles: the bits of the depth, and below them the index. So the order in
 #: which threads come does not matter. This one is the greatest, and its index is −1.
@@ -32,7 +33,9 @@ def shown_particles(points: Tensor, tools: Tools, state: Tensor, camera: Camera,
         "shown": shown,
     }
     with runtime.exclusive():
-        _kernel(tools).launch(device, {}, {**arguments, "batch": batch, "n": n, "pixels": shown.numel()})
+        _kernel(tools, threads.count() == 1 and not points.is_cuda).launch(
+            device, {}, {**arguments, "batch": batch, "n": n, "pixels": shown.numel()}
+        )
     return shown
 
 
@@ -66,17 +69,20 @@ def _shown(tools: Tools, a: Mapping[str, Any], pixel: Value) -> Value:
 
 
 @functools.cache
-def _kernel(tools: Tools) -> runtime.Kernel:
+def _kernel(tools: Tools, alone: bool) -> runtime.Kernel:
+    """`alone`, it wakes no other thread, which would wait for a core that another worker has."""
+    loops = {"parallelize": 1} if alone else {"block_dim": 256}
+
     @inline
     def body(a: Mapping[str, Any]) -> None:
-        ti.loop_config(block_dim=256)
+        ti.loop_config(**loops)
         for index in range(a["batch"] * a["n"]):
             env = index // a["n"]
             _draw_ball(a, env, index - env * a["n"])
             if ti.static(len(tools) > 0):  # noqa: SIM102
                 if index == env * a["n"]:
                     rays.fill_tool_rows(tools, a["state"], a["rows"], env)
-        ti.loop_config(block_dim=256)
+        ti.loop_config(**loops)
         for pixel in range(a["pixels"]):
             a["shown"][pixel] = _shown(tools, a, pixel)
 

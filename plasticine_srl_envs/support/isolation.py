@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import random
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, cast
@@ -103,6 +104,17 @@ class own_settings:
                 return function(*arguments, **options)
 
         return cast(F, isolated)
+
+
+class without_denormals:
+    """On this thread, numbers too small for a float's full precision count as zero. They are many times as slow."""
+
+    def __enter__(self) -> None:
+        self._was_flushing = sys.float_info.min / 2 == 0
+        torch.set_flush_denormal(True)
+
+    def __exit__(self, *_: object) -> None:
+        torch.set_flush_denormal(self._was_flushing)
 
 
 _GLOBAL_GENERATORS = threading.RLock()

@@ -20,7 +20,7 @@ from . import sampling
 PROBES, KEYPOINTS = 256, 8
 _NEIGHBOURS = 8
 #: A shape is compared along this many directions, in as many slices of equal mass, which average out noise.
-DIRECTIONS = SLICES = 16
+_DIRECTIONS = _SLICES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,13 +94,13 @@ def _over_half_a_sphere(count: int) -> np.ndarray:
     return np.stack([ring * np.cos(angle), height, ring * np.sin(angle)], 1).astype(np.float32)
 
 
-AXES = _over_half_a_sphere(DIRECTIONS)
-_MEANS = np.repeat(np.eye(SLICES, dtype=np.float32), PROBES // SLICES, 0) * (SLICES / PROBES)
+_AXES = _over_half_a_sphere(_DIRECTIONS)
+_MEANS = np.repeat(np.eye(_SLICES, dtype=np.float32), PROBES // _SLICES, 0) * (_SLICES / PROBES)
 
 
 def shadows(places: np.ndarray) -> np.ndarray:
     """A shape, as where each slice of it lies along each direction (batch, direction, slice)."""
-    along = AXES @ places.astype(np.float32).swapaxes(1, 2)
+    along = _AXES @ places.astype(np.float32).swapaxes(1, 2)
     along.sort()
     return along @ _MEANS
 

@@ -13,7 +13,6 @@ import copy
 import ctypes
 import io
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -27,6 +26,7 @@ from taichi.lang.ast import ASTTransformerContext
 from taichi.lang.kernel_arguments import decl_ndarray_arg, decl_scalar_arg
 
 from ...support import threads
+from ...support.isolation import without_denormals
 
 #: Integers and contiguous tensors, by name.
 Arguments = Mapping[str, int | torch.Tensor]
@@ -170,16 +170,11 @@ class Kernel:
 
     def launch(self, device: torch.device, shared: Arguments, fresh: Arguments) -> None:
         """Run, inside `exclusive`. `shared` is read again only when it is another object than last time."""
-        # Kernels are faster with denormal numbers flushed to zero, and starting Taichi sets that for this thread.
-        was_flushing = sys.float_info.min / 2 == 0
-        torch.set_flush_denormal(True)
-        try:
+        with without_denormals():  # Starting Taichi sets that too, which must not outlast the call.
             if device.index:
                 self._launch_on_first_gpu(shared, fresh)
             else:
                 self._launch(device, shared, fresh)
-        finally:
-            torch.set_flush_denormal(was_flushing)
 
     def _launch_on_first_gpu(self, shared: Arguments, fresh: Arguments) -> None:
         """Taichi knows no other, so tensors go there and back."""

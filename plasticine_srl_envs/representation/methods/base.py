@@ -65,7 +65,7 @@ class Method(nn.Module):
     #: Whether to build a decoder, for `decode`. It is saved with the encoder.
     has_decoder: ClassVar[bool] = False
     #: Defaults for the settings of the same names.
-    epochs: ClassVar[int] = 30
+    epochs: ClassVar[int] = 20
     batch_size: ClassVar[int] = 32
     learning_rate: ClassVar[float] = 3e-3
     #: Those that take their place in the paper's preset.

@@ -36,7 +36,7 @@ class DiffSRL(Method):
     settings: DiffSRLSettings
     needs_state = True
     has_decoder = True
-    epochs = 2
+    epochs = 1
     batch_size = 16
     learning_rate = 1e-3
     in_paper: ClassVar[Mapping[str, float]] = {"epochs": 20, "batch_size": 8, "learning_rate": 1e-5}

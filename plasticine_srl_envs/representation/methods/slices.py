@@ -1,9 +1,11 @@
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from ...sensors import flaws
 from ...storage.datasets import Windows
 from ...tasks import probes
+from .. import sensing
 from .base import Context, Method
 
 
@@ -20,10 +22,10 @@ class Slices(Method):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.head = nn.Linear(context.latent_size, probes.DIRECTIONS * probes.SLICES)
+        self.head = nn.Linear(context.latent_size, probes.shadows(np.zeros((1, probes.PROBES, 3))).size)
 
     def loss(self, batch: Windows, progress: float) -> Tensor:
-        points = self.encoder.normalize(batch.points[:, 0])
-        along = (torch.from_numpy(probes.AXES).to(points) @ points.mT).sort().values
-        slices = functional.adaptive_avg_pool1d(along, probes.SLICES).flatten(1)
+        points = self.encoder.normalize(flaws.thinned(batch.points[:, 0], probes.PROBES, sensing.generator()))
+        repeated = points.numpy(force=True).take(range(probes.PROBES), 1, mode="wrap")  # If there are fewer.
+        slices = torch.from_numpy(probes.shadows(repeated)).flatten(1).to(points)
         return (self.head(self.encode(batch, 0)) - slices).square().mean(1).sqrt().mean()
