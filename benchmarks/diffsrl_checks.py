@@ -2,24 +2,26 @@
 
     python benchmarks/diffsrl_checks.py
 
-It uses the shipped encoders' data at 1,024 particles and never the test split. It resumes from runs/ship. Jobs that
+It uses the paper's preset on Rope at 1,024 particles, and never the test split. It resumes from runs/ship. Jobs that
 benchmarks/results/diffsrl-checks.json records are not repeated, so delete it to run all anew.
 """
 
 from functools import partial
 
 from common import HERE, publish, record, restore, run_jobs, table
-from shipped_encoders import RATE, SMALL, collection, folder, job, start, training
+from shipped_encoders import folder, job
 
 from plasticine_srl_envs.agents.chain import unwrap
-from plasticine_srl_envs.representation import Training, methods
+from plasticine_srl_envs.representation import Training, methods, train
 from plasticine_srl_envs.representation.building import build_method
 from plasticine_srl_envs.storage import files, runs
 from plasticine_srl_envs.storage.datasets import Dataset
+from plasticine_srl_envs.study.collection import Collection, collect
 from plasticine_srl_envs.study.evaluation import rollout_metrics, some_windows
-from plasticine_srl_envs.study.recipes import Recipe
+from plasticine_srl_envs.study.recipes import Recipe, Simulation
 
 RESULTS = HERE / "results" / "diffsrl-checks.json"
+DATA, RATE = "paper-data", 1e-4
 #: The split and the steps simulated.
 COLUMNS = {"Training windows": ("train", 7), "Validation": ("validation", 7), "Its first step": ("validation", 1)}
 
@@ -32,7 +34,7 @@ class RolloutOnly(methods.DiffSRL):
 class NoRegression(methods.AutoEncoder):
     """Its decoder learns from the Chamfer distance alone, as the paper's does."""
 
-    def fit_decoder(self, frames):
+    def fit_decoder(self, frames, decoder=None):
         pass
 
 
@@ -44,8 +46,13 @@ ONWARD = {
 }
 
 
+def training(task, name, method, *needs, **settings):
+    function = partial(train, folder(task, DATA), method=method, settings=Training(preset="paper", **settings))
+    return job(task, name, function, DATA, *needs)
+
+
 def measure(task, name, out):
-    dataset, found = Dataset(folder(task, SMALL)), {}
+    dataset, found = Dataset(folder(task, DATA)), {}
     method = build_method(dataset, methods.AutoEncoder, Training(init=folder(task, name)))
     (chain,) = unwrap(Recipe.of_run(dataset.folder, "auto").make())
     for title, (split, steps) in COLUMNS.items():
@@ -56,7 +63,7 @@ def measure(task, name, out):
 def checks(task):
     """Each row's two labels, and the name and the job of its training."""
     starts = [
-        ("Regression", "start", start(task)),
+        ("Regression", "regressed", training(task, "regressed", "autoencoder", epochs=3, learning_rate=RATE)),
         ("Chamfer alone", "plain", training(task, "plain", NoRegression, epochs=3, learning_rate=RATE)),
     ]
     for label, init, first in starts:
@@ -71,9 +78,10 @@ def checks(task):
 
 if __name__ == "__main__":
     task, rows = "Rope", []
-    every = [collection(task, SMALL)]
+    sizes = {"settings": Collection(windows=4800), "simulation": Simulation(n_particles=1024)}
+    every = [job(task, DATA, partial(collect, task, **sizes))]
     for *labels, name, trained in checks(task):
-        every += [trained, job(task, f"{name}-check", partial(measure, task, name), SMALL, name)]
+        every += [trained, job(task, f"{name}-check", partial(measure, task, name), DATA, name)]
         rows.append((labels, every[-1]))
     restore(RESULTS, every)
     run_jobs(every)

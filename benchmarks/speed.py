@@ -173,7 +173,7 @@ def tasks(timed, _):
 def trained():
     """A small dataset at the full particle count, and an autoencoder on it. Training changes the number of winners."""
     data = collect("Rope", WORK / "data", Collection(windows=200, iterations=5), Simulation(device="cpu"))
-    return Dataset(data), train(data, WORK / "autoencoder", "autoencoder", Training(epochs=10, device="cpu"))
+    return Dataset(data), train(data, WORK / "autoencoder", "autoencoder", Training(epochs=10, device="cpu"), "pcn")
 
 
 def plain_encoder(net, points):
@@ -228,6 +228,16 @@ def networks(timed, _):
         ("Wrapped `make_vec` of 8, per env", timed(step_times(vector, episodes=1, steps=10).mean()), ""),
     ]
     return table(["8,192 points", "Time", ""], rows)
+
+
+def wrapped(timed, _):
+    rows = []
+    for name, n, envs in [("Rope", 8192, None), ("Chopsticks", 8192, None), ("Rope", 8192, 8), ("Rope", 1000, None), ("RandomRope", 256, None), ("RandomRope", 256, 64)]:
+        bare = make(name, n, envs=envs)
+        both = bare, (DiffSRLObservation.vector if envs else DiffSRLObservation)(bare)
+        plain, encoded = in_turns(lambda env, envs=envs: step_times(env, episodes=1, steps=envs and 15).mean(), both, 5)
+        rows.append((name, f"{n:,}", envs or 1, timed(plain), timed(encoded), f"{encoded / plain:.2f}"))
+    return table(["Task", "Particles", "Envs", "Bare step, per env", "With `DiffSRLObservation`", "Ratio"], rows)
 
 
 def workers(timed, _):

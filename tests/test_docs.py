@@ -24,8 +24,8 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 )
 def test_python_blocks_run(page, tmp_path, monkeypatch, checkpoint, data):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(checkpoint("diffsrl", "Rope").parent, "runs/demo/diffsrl")
-    shutil.copytree(data(), "runs/demo/data")
+    shutil.copytree(checkpoint("diffsrl", "RandomRope").parent, "runs/demo/diffsrl")
+    shutil.copytree(data("RandomRope"), "runs/demo/data")
     shutil.copytree(ROOT / "examples", "examples")
     for name in TASKS:
         monkeypatch.setitem(gym.spec(f"Plasticine{name}-v0").kwargs, "n_particles", 4 * SMALL)
