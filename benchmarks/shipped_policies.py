@@ -34,13 +34,19 @@ THEIR_TD3 = {"Rope": 38, "Chopsticks": 30}
 
 def job(name, verb, task, env, seed):
     settings = {"seed": seed} | ({"episodes": 200} if verb == "td3" else {})
-    recipe, out = Recipe(task, env, Observation(encoder="diffsrl", network="pcn")), RUNS / f"{task.lower()}-{name}-{seed}"
+    recipe, out = (
+        Recipe(task, env, Observation(encoder="diffsrl", network="pcn")),
+        RUNS / f"{task.lower()}-{name}-{seed}",
+    )
     return Job(out, partial(policies.learn, verb, recipe, out, 200, settings))
 
 
 def stock_td3(out):
     """Stable-Baselines3 alone, with the paper's settings."""
-    env, noise = DiffSRLObservation(gym.make("PlasticineRope-v0"), network="pcn"), NormalActionNoise(np.zeros(6), np.full(6, 0.1))
+    env, noise = (
+        DiffSRLObservation(gym.make("PlasticineRope-v0"), network="pcn"),
+        NormalActionNoise(np.zeros(6), np.full(6, 0.1)),
+    )
     settings = {"learning_rate": 3e-4, "buffer_size": 50_000, "learning_starts": 2500, "action_noise": noise}
     model = TD3("MlpPolicy", env, **settings, seed=0, verbose=1).learn(50_000)
     returns = model.get_env().envs[0].get_episode_rewards()

@@ -39,7 +39,13 @@ from plasticine_srl_envs.study.collection import Collection, collect
 from plasticine_srl_envs.study.recipes import Simulation
 from plasticine_srl_envs.support import threads
 from plasticine_srl_envs.tasks.names import RANDOM_TASKS, TASKS
-from plasticine_srl_envs.wrappers import CameraObservation, KeypointObservation, LearnedObservation, SB3VecEnv
+from plasticine_srl_envs.wrappers import (
+    CameraObservation,
+    DiffSRLObservation,
+    KeypointObservation,
+    LearnedObservation,
+    SB3VecEnv,
+)
 
 WORK = HERE.parent / "build" / "benchmarks"
 
@@ -232,7 +238,14 @@ def networks(timed, _):
 
 def wrapped(timed, _):
     rows = []
-    for name, n, envs in [("Rope", 8192, None), ("Chopsticks", 8192, None), ("Rope", 8192, 8), ("Rope", 1000, None), ("RandomRope", 256, None), ("RandomRope", 256, 64)]:
+    for name, n, envs in [
+        ("Rope", 8192, None),
+        ("Chopsticks", 8192, None),
+        ("Rope", 8192, 8),
+        ("Rope", 1000, None),
+        ("RandomRope", 256, None),
+        ("RandomRope", 256, 64),
+    ]:
         bare = make(name, n, envs=envs)
         both = bare, (DiffSRLObservation.vector if envs else DiffSRLObservation)(bare)
         plain, encoded = in_turns(lambda env, envs=envs: step_times(env, episodes=1, steps=envs and 15).mean(), both, 5)
@@ -263,7 +276,9 @@ def workers(timed, _):
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (simulator, random, scaling, start, workers, tasks, networks)}
+    sections = {
+        section.__name__: section for section in (simulator, random, scaling, start, workers, tasks, wrapped, networks)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
     parser.add_argument("--genesis", metavar="PYTHON", help="the Python of an environment that has Genesis")
