@@ -238,7 +238,10 @@ class Agent:
             if not (
                 saved["observation"].endswith(seen) and same_task(saved["observation"].removesuffix(seen), identity)
             ):
-                raise ValueError(f"{path} was trained on {saved['observation']}, but this env is {identity}{seen}.")
+                hint = "" if "fingerprint" in saved else " For a shipped encoder of release 0.1.0, pass network='pcn'."
+                raise ValueError(
+                    f"{path} was trained on {saved['observation']}, but this env is {identity}{seen}.{hint}"
+                )
             if (shown := saved.get("observes_goal", False)) != chain.task.observes_goal:
                 raise ValueError(f"{path} was trained with observe_goal={shown}, and this env has the other.")
         return saved

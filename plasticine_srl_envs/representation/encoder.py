@@ -3,7 +3,7 @@
 import copy
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,8 @@ class Encoder(nn.Module):
     deviation: Tensor
     #: The checkpoint that it was loaded from.
     source: Path | None = None
+    #: Attributes that are no part of what it is, for `identity`.
+    INCIDENTAL = ("source", "_decoder")
 
     @own_settings(grad=True)
     def __init__(self, description: Description, network: nn.Module) -> None:
@@ -119,12 +121,12 @@ class Encoder(nn.Module):
             if latents.shape[-1:] != (size,) or latents.ndim > 2:
                 raise ValueError(f"The decoder takes shape ({size},) or a batch of them, not {tuple(latents.shape)}.")
             n = None if n_points is None else limits.count("n_points", n_points, limits.PARTICLES)
-            clouds = self._decoder().to(self.mean)(latents.reshape(-1, size) * self.unit + self.mean, n)
+            clouds = self._decoder.to(self.mean)(latents.reshape(-1, size) * self.unit + self.mean, n)
             return self.denormalize(clouds).reshape(*latents.shape[:-1], -1, 3).cpu().numpy()
 
     @functools.cached_property
-    def _decoder(self) -> Callable[[], nn.Module]:
-        """Read when it is first needed, as PCN's is large. It is behind a call, to be no part of our weights."""
+    def _decoder(self) -> nn.Module:
+        """Read when it is first needed, as PCN's is large. It is no part of the encoder's own weights."""
         if not (self.source and (weights := decoder_weights(self.source))):
             raise ValueError(f"{self.source or 'This encoder'} has no decoder. One that is trained anew has.")
         stored = stored_weights(self.source, "encoder")
@@ -134,7 +136,7 @@ class Encoder(nn.Module):
             template = torch.zeros(len(weights.get("coarse.bias", ())) // 3 or self.description.n_particles, 3)
             decoder = decoder_kind(weights)(self.description.latent_size, template)
         decoder.load_state_dict(weights)
-        return lambda: decoder
+        return decoder
 
     @own_settings(grad=False)
     def module(self) -> nn.Module:

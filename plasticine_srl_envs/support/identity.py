@@ -33,10 +33,11 @@ def _digest(content: bytes) -> str:
 
 def _layout(module: nn.Module, met: _Met) -> str:
     saved, usual = {name: getattr(v, "shape", None) for name, v in module.state_dict().items()}, vars(nn.Module())
-    parts = [
-        (name, type(part), {key: value for key, value in vars(part).items() if key not in usual})
-        for name, part in module.named_modules()
-    ]
+
+    def own(part: nn.Module) -> dict[str, Any]:
+        return {k: v for k, v in vars(part).items() if k not in usual and k not in getattr(part, "INCIDENTAL", ())}
+
+    parts = [(name, type(part), own(part)) for name, part in module.named_modules()]
     unsaved = {name: buffer for name, buffer in module.named_buffers() if name not in saved}
     met |= {id(part): (part, "...") for part in module.modules() if id(part) not in met}
     return _text([parts, saved, unsaved], met)

@@ -11,6 +11,7 @@ from torch import nn
 from plasticine_srl_envs import cli
 from plasticine_srl_envs.pointcloud.chamfer import chamfer, resampling_level
 from plasticine_srl_envs.representation import Encoder, exporting, shipped
+from plasticine_srl_envs.support import identity
 from plasticine_srl_envs.tasks.task import Task
 
 SIZES = [(1, 1), (2, 300), (1, 1024), (3, 1025), (1, 20_000)]
@@ -73,6 +74,12 @@ def test_a_latent_decodes_to_its_own_cloud(method):
     assert chamfer(decoded, clouds).mean() < 1.5 * resampling_level(clouds).mean()
     assert chamfer(decoded, clouds).mean() < 0.4 * chamfer(decoded.roll(1, 0), clouds).mean()
     assert encoder.decode(latents[0], n_points=1001).shape == (1001, 3)
+
+
+def test_an_encoder_is_the_same_wherever_its_file_lies_and_after_decoding(tmp_path):
+    moved = Encoder.load(shutil.copy(shipped.path("RandomRope", "cfm"), tmp_path))
+    moved.decode(np.zeros(32))
+    assert identity.describe(moved) == identity.describe(Encoder.load("cfm", task="RandomRope"))
 
 
 def test_what_cannot_be_loaded_or_decoded_is_named(tmp_path):

@@ -27,7 +27,7 @@ def test_each_sensor_gives_its_shape_and_is_built_again_from_its_record(sensor):
     assert type(again) is type(sensor)
     assert torch.equal(again.observe(SHEET), sensor.observe(SHEET))
     with pytest.raises(ValueError, match="outside the world"):
-        sensor.normalize(sensor.observe(SHEET) * 1000, torch.zeros(3), 1)
+        sensor.check(sensor.observe(SHEET) * 1000)
 
 
 def test_a_record_of_the_first_release_gives_the_view_that_it_gave():

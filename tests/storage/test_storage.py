@@ -132,7 +132,7 @@ def test_no_held_out_window_starts_from_a_cloud_of_an_earlier_split(data, task):
 def test_a_task_whose_tools_cannot_reach_has_nothing_to_hold_out(tmp_path, monkeypatch):
     monkeypatch.setattr(collection, "_DRAWS", 1)
     monkeypatch.setattr(
-        collection, "_optimised", lambda recipe, task, iterations, kept, rng: collection._random(task, rng)
+        collection, "_optimised", lambda recipe, task, iterations, kept, rng: [collection._random(task, rng)] * kept
     )
     (task := tmp_path / "far.yaml").write_text(
         "bodies: {ball: {shape: sphere, radius: 0.05, center: [0.5, 0.06, 0.5]}}\n"

@@ -106,7 +106,12 @@ def test_what_cannot_be_scored_is_named(tmp_path):
         def encode(self, points):
             return points.mean(1) / 0
 
+    class Mixing(LatentObservation):
+        def encode(self, points):
+            return points.mean(1) - points.mean((0, 1))
+
     for wrapper, task, message in [
+        (Mixing, "RandomRope", "depends on the other clouds"),
         (Moments, "Rope", "scored on RandomRope.*not on Rope"),
         (Moments(make()), "RandomRope", "already built"),
         (lambda env: Moments(make("RandomRope")), "RandomRope", "must wrap the env that it is given"),

@@ -33,6 +33,7 @@ def measure(name: str, wrap: Wrap, task_name: str, tuning: bool = False) -> Row:
     teacher = Teacher(env)
     task, infos = teacher.task, []
     control, readouts = Control(wrap, env, teacher), Readouts(wrap, env, task)
+    readouts.subject.check_rows(task)
     other = np.random.default_rng([_STREAM, SEEDS])
     start = task.reset(TEST_EPISODES, generator=other) if tuning else task.reset(episode=range(TEST_EPISODES))
     with Reporter("Scoring", SEEDS * (BATCHES + 1)) as reporter:

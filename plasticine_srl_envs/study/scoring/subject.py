@@ -13,9 +13,13 @@ from torch import Tensor
 from ...agents.chain import Chain, unwrap
 from ...support.isolation import seeded
 from ...tasks.state import EpisodeState
+from ...tasks.task import Task
 from ...wrappers import TorchObservation
 from ...wrappers.base import Batch
 from ..recipes import Observation, Recipe
+
+#: Rounding, even in bfloat16, changes a latent by less than this share.
+_ROW_ERROR = 0.03
 
 type Wrap = Callable[[Any], Any]
 
@@ -95,6 +99,14 @@ class Subject:
         if not all(part.isfinite().all() for part in latents):
             raise ValueError("The encoder gave NaN or infinity for a finite cloud, so it cannot be scored.")
         return latents
+
+    def check_rows(self, task: Task) -> None:
+        """Episodes are scored in batches, so a latent that depends on its batch would score as it does nowhere else."""
+        state = task.reset(episode=range(4))
+        with seeded(0):
+            together, again, alone = (self(task.observe(each), each).now for each in (state, state, state[0]))
+        if together.equal(again) and (alone[0] - together[0]).norm() > _ROW_ERROR * together.norm():
+            raise ValueError("A cloud's latent depends on the other clouds of its batch. Reduce over axis 1, not 0.")
 
     def _plainly(self, cloud: Tensor) -> Tensor:
         """Nothing says which part of the output is the latent, so all else that the wrapper is given is held still."""
