@@ -1,17 +1,27 @@
-"""Writes the tables about the score's stored rows and the shipped encoders, from what is in assets."""
+"""Writes the tables about the score's stored rows and the shipped encoders, from what is in assets, and the example."""
+
+import shutil
+import tempfile
 
 import numpy as np
 import torch
-from common import publish, table
+from common import DOCS, publish, table
 from scipy.stats import spearmanr
 
+from plasticine_srl_envs import score
 from plasticine_srl_envs.representation import Encoder
 from plasticine_srl_envs.sensors import flaws
 from plasticine_srl_envs.study.scoring import readouts, result, stored
 from plasticine_srl_envs.tasks.names import RANDOM_TASKS, TEST_EPISODES
 from plasticine_srl_envs.tasks.task import Task
+from plasticine_srl_envs.wrappers import LatentObservation
 
 ROWS = {task: stored.rows(task) for task in RANDOM_TASKS}
+
+
+class Moments(LatentObservation):
+    def encode(self, points):
+        return torch.cat([points.mean(1), points.std(1)], -1)
 
 
 def control(name):
@@ -31,6 +41,10 @@ def unsteadiness(task, method):
 
 
 if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        print(example := score(Moments, "RandomRope", folder))
+        shutil.copyfile(f"{folder}/score.png", DOCS / "images" / "score.png")
+    publish("score.md", "verdict", f"> {example.verdict}")
     order = sorted(stored.TITLES, key=lambda name: -sum(rows[name].control.mean for rows in ROWS.values()))
     publish("score.md", "rows", table(["", *RANDOM_TASKS], [[stored.TITLES[name], *control(name)] for name in order]))
     lines = [

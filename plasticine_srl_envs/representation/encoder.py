@@ -63,8 +63,8 @@ class Encoder(nn.Module):
     deviation: Tensor
     #: The checkpoint that it was loaded from.
     source: Path | None = None
-    #: Attributes that are no part of what it is, for `identity`.
-    INCIDENTAL = ("source", "_decoder")
+    #: What `identity` leaves out. The sensor holds a generator, and its settings are in the description.
+    INCIDENTAL = ("source", "_decoder", "sensor")
 
     @own_settings(grad=True)
     def __init__(self, description: Description, network: nn.Module) -> None:

@@ -1,6 +1,7 @@
 """The standard encoder, a small PointNet, and the decoder that goes with it."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,7 +41,7 @@ class PointNet(nn.Module):
     def forward(self, points: Tensor) -> Tensor:
         n = points.shape[1]
         if torch.compiler.is_exporting() or n > self.most_points:
-            count = torch.sym_min(n, self.most_points)
+            count: Any = torch.sym_min(n, self.most_points)
             rows = torch.arange(count, device=points.device)
             points = points.index_select(1, (1024 * rows + self.places[rows]) * n // (1024 * count))
         features = self.local(self.lift(points).relu_()).relu_()

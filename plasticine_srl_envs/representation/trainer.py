@@ -204,7 +204,7 @@ class Trainer:
         heads = {
             name: each for name, each in method.state_dict().items() if not name.startswith(("encoder.", "decoder."))
         }
-        method.encoder.save(path, decoder=decoder and decoder.state_dict(), heads=heads)
+        method.encoder.save(path, decoder=decoder.state_dict() if decoder else None, heads=heads)
 
     def _go_back_to(self, checkpoint: Path) -> None:
         start_from(self.method, checkpoint)

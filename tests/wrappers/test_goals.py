@@ -91,8 +91,8 @@ def test_an_encoder_is_given_its_own_view_of_the_goal_with_no_tool_in_the_way(ob
         return LearnedObservation(env, checkpoint("autoencoder", "Chopsticks", observation))
 
     env, plain = wrap(WithGoal(make("Chopsticks"), 0), noise=0.01), wrap(make("Chopsticks"))
-    goal, hidden = env.reset()[0][env.parts["goal"]], plain.reset()[0][:1024]
-    clear = plain.reset(options={"tools": [0.05, 0.9, 0.05, 1, 0, 0, 0, 0.06]})[0][:1024]
+    goal, hidden = env.reset()[0][env.parts["goal"]], plain.reset()[0][: plain.latent_size]
+    clear = plain.reset(options={"tools": [0.05, 0.9, 0.05, 1, 0, 0, 0, 0.06]})[0][: plain.latent_size]
     assert np.array_equal(goal, clear)
     if not cameras:  # A second camera sees behind the tool.
         assert np.array_equal(goal, hidden) == (observation in ("cloud", "tracked"))

@@ -126,7 +126,8 @@ class Method(nn.Module):
                 break
         joined = torch.cat(clouds)
         clouds.clear()
-        (decoder or self.decoder).fit(torch.cat(latents), joined)
+        fitted: Any = decoder or self.decoder
+        fitted.fit(torch.cat(latents), joined)
         self.decoder_is_new = False
 
     def loss(self, batch: Windows, progress: float) -> Tensor:

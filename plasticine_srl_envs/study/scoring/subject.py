@@ -70,7 +70,7 @@ class Subject:
         self._parts = None if any(not each.only_reward for each in chain.obstacles) else self._chain.parts
         if not self._parts:
             self._check_plain(chain)
-        self._still = {key: np.full(space.shape, 0.5, np.float32) for key, space in env.observation_space.items()}  # type: ignore[attr-defined]
+        self._still = {key: np.full(space.shape, 0.5, np.float32) for key, space in env.observation_space.items()}
         self._still["tools"] = np.float32(chain.task.scene.tool_state)
 
     def _check_plain(self, chain: Chain) -> None:
