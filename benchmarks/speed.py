@@ -240,15 +240,13 @@ def wrapped(timed, _):
     rows = []
     for name, n, envs in [
         ("Rope", 8192, None),
-        ("Chopsticks", 8192, None),
         ("Rope", 8192, 8),
-        ("Rope", 1000, None),
         ("RandomRope", 256, None),
         ("RandomRope", 256, 64),
     ]:
         bare = make(name, n, envs=envs)
         both = bare, (DiffSRLObservation.vector if envs else DiffSRLObservation)(bare)
-        plain, encoded = in_turns(lambda env, envs=envs: step_times(env, episodes=1, steps=envs and 15).mean(), both, 5)
+        plain, encoded = in_turns(lambda env, envs=envs: step_times(env, episodes=1, steps=10 if envs else 25).mean(), both, 5)
         rows.append((name, f"{n:,}", envs or 1, timed(plain), timed(encoded), f"{encoded / plain:.2f}"))
     return table(["Task", "Particles", "Envs", "Bare step, per env", "With `DiffSRLObservation`", "Ratio"], rows)
 

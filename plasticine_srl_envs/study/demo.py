@@ -71,6 +71,6 @@ def _score(recipe: Recipe, out: Path) -> str:
     assert recipe.observation
     with recipe.open_run(out, "score", {}, False, outputs=scoring.FILES):
         if not runs.results(out):
-            found = scoring.score(recipe.observation.encoder, recipe.task, out, name="The demo's", overwrite=True)
+            found = scoring.score(recipe.observation.encoder, recipe.task, out, name="Demo", overwrite=True)
             runs.Progress(out).finish({"control": found.control, "text": str(found)})
         return (runs.results(out) or {})["text"]
