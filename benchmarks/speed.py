@@ -246,7 +246,9 @@ def wrapped(timed, _):
     ]:
         bare = make(name, n, envs=envs)
         both = bare, (DiffSRLObservation.vector if envs else DiffSRLObservation)(bare)
-        plain, encoded = in_turns(lambda env, envs=envs: step_times(env, episodes=1, steps=10 if envs else 25).mean(), both, 5)
+        plain, encoded = in_turns(
+            lambda env, envs=envs: step_times(env, episodes=1, steps=10 if envs else 25).mean(), both, 5
+        )
         rows.append((name, f"{n:,}", envs or 1, timed(plain), timed(encoded), f"{encoded / plain:.2f}"))
     return table(["Task", "Particles", "Envs", "Bare step, per env", "With `DiffSRLObservation`", "Ratio"], rows)
 
