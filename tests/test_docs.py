@@ -62,6 +62,7 @@ def test_task_files_are_those_that_the_docs_show(name):
 @pytest.mark.parametrize(
     ("name", "printed"), [("frozen_encoder", r"from -?\d+ to \d\d+"), ("trainable_encoder", "85 values")]
 )
+@pytest.mark.slow
 def test_examples_run(name, printed, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name, str(tmp_path / "run")])
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")

@@ -89,6 +89,7 @@ def test_a_subclass_is_frozen_and_rebuilt_with_its_arguments():
     )
 
 
+@pytest.mark.slow
 def test_a_learned_latent_is_standardised_and_ignores_the_order_of_points(checkpoint, data):
     from plasticine_srl_envs.storage.datasets import Dataset
 
