@@ -47,10 +47,9 @@ def export(encoder: Encoder, path: Path) -> None:
     assert program
     content = program.model_proto.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    fixed = [isinstance(size, int) for size in session.get_inputs()[0].shape]
+    if any(isinstance(session.get_inputs()[0].shape[axis], int) for axis in sizes):
+        raise ValueError(f"The network {encoder.description.network} takes only one size, so it is not exported.")
     for points in (sample(*each) for each in _TRIED):
-        if any(fixed[axis] for axis in sizes):
-            raise ValueError(f"The network {encoder.description.network} takes only one size, so it is not exported.")
         wanted, (found,) = module(points).numpy(), session.run(None, {"points": points.numpy()})
         if np.linalg.norm(found - wanted) > _TOLERANCE * max(1, np.linalg.norm(wanted)):
             raise ValueError(f"As ONNX the network gives another latent for {tuple(points.shape)}, so it is not kept.")

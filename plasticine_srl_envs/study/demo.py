@@ -12,7 +12,9 @@ from . import policies, scoring
 from .collection import Collection, collect
 from .recipes import Env, Observation, Recipe, Simulation
 
-_WINDOWS, _STAGES = 2000, ("data", "diffsrl", "mbpo", "score")
+_WINDOWS = 2000
+#: The folders that `overwrite` clears. A demo of the first release has "td3".
+_STAGES = ("data", "diffsrl", "mbpo", "score", "td3")
 #: Of a task that does not vary, which would otherwise have thousands.
 _PARTICLES = 1000
 

@@ -52,11 +52,8 @@ def score(
     if out is not None:
         result.check_free(Path(out), overwrite)
     own_name, wrap = subject.resolve(wrapper, file.name, network, any_task)
-    own, rows, env = (
-        measuring.measure(name or own_name, wrap, file.name),
-        stored.rows(file.name),
-        Recipe(file.name).make(),
-    )
+    own = measuring.measure(name or own_name, wrap, file.name)
+    rows, env = stored.rows(file.name), Recipe(file.name).make()
     for key, row in rows.items():  # Times compare only if they are from one machine.
         other = subject.Subject(subject.resolve(stored.source(key, file.name), file.name)[1], env)
         rows[key] = dataclasses.replace(row, milliseconds=measuring.cost(other, env.unwrapped.task)[1])

@@ -33,12 +33,14 @@ def cell(estimate: Estimate, digits: int, factor: float = 1.0) -> str:
     return f"{mean} [{low}, {high}]"
 
 
-def markdown(table: pd.DataFrame) -> str:
-    def plain(text: Any) -> str:
-        return re.sub(r"[\\`*_|<>&]|\[(?![-\d])", r"\\\g<0>", str(text))
+def _plain(text: Any) -> str:
+    """So that Markdown shows it as it is."""
+    return re.sub(r"[\\`*_|<>&]|\[(?![-\d])", r"\\\g<0>", str(text))
 
+
+def _markdown(table: pd.DataFrame) -> str:
     lines = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
-    return "\n".join(f"| {' | '.join(map(plain, line))} |" for line in lines)
+    return "\n".join(f"| {' | '.join(map(_plain, line))} |" for line in lines)
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -127,9 +129,9 @@ class Score:
         """Write score.json, score.md, score.tex and score.png."""
         check_free(folder := Path(folder).expanduser(), overwrite)
         as_json, as_markdown, as_latex, plot = (folder / name for name in FILES)
-        tables, verdict = self.tables(), markdown(pd.DataFrame({"": [self.verdict]})).splitlines()[-1].strip("| ")
-        pages = [f"{caption}\n\n{markdown(table)}" for caption, table in tables.items()]
-        files.write_bytes(as_markdown, "\n\n".join([verdict, *pages]).encode() + b"\n")
+        tables = self.tables()
+        pages = [f"{caption}\n\n{_markdown(table)}" for caption, table in tables.items()]
+        files.write_bytes(as_markdown, "\n\n".join([_plain(self.verdict), *pages]).encode() + b"\n")
         floats = [
             table.to_latex(index=False, escape=True, caption=caption.replace("%", r"\%"))
             for caption, table in tables.items()
