@@ -1,6 +1,8 @@
 """What the agents have in common."""
 
+import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,6 +10,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.utils import configure_logger
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 from torch import Tensor, nn
 
 from plasticine_srl_envs.pointcloud.arrays import as_tensor
@@ -15,12 +20,15 @@ from plasticine_srl_envs.storage import tensors
 from plasticine_srl_envs.support import limits
 from plasticine_srl_envs.support.devices import CPU
 from plasticine_srl_envs.support.isolation import own_settings
+from plasticine_srl_envs.support.reporting import Reporter
 from plasticine_srl_envs.tasks.names import TEST_EPISODES, same_task
 from plasticine_srl_envs.tasks.scene import check_keys
 from plasticine_srl_envs.tasks.state import EpisodeState
 from plasticine_srl_envs.tasks.task import Task
 from plasticine_srl_envs.wrappers.base import FINGERPRINT_VERSION
+from plasticine_srl_envs.wrappers.sb3 import as_vec_env
 
+from .callbacks import Callback, Reporting, Watch
 from .chain import Chain, unwrap
 from .recall import Moment, Recall
 from .rollout import roll_out
@@ -28,6 +36,10 @@ from .rollout import roll_out
 EPISODES = 200
 #: `evaluate` plays at most this many particles at once.
 _MOST_PARTICLES = 50_000
+#: How many episodes `validate` plays, and the first of their seeds. Training draws from seeds below 2³².
+_VALIDATION_EPISODES, _VALIDATION_SEED = 50, 2**41
+
+type Folder = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,28 +79,39 @@ class Outcome:
 
     def __repr__(self) -> str:
         toward_goal = f"progress {self.progress:.2f}, success {self.success:.0%}, " if self.infos else ""
-        return f"{toward_goal}return {self.returns.mean():.1f}, over {len(self.returns)} test episodes".capitalize()
+        return f"{toward_goal}return {self.returns.mean():.1f}, over {len(self.returns)} episodes".capitalize()
 
 
 class Agent:
-    """Learns an episode at a time, and can stop after any of them and go on as if it had not."""
+    """Learns an episode at a time, and can stop after any of them and go on as if it had not.
+
+    Args:
+        tensorboard_log, verbose: as in Stable-Baselines3: a folder for TensorBoard's logs, and 1 to print them.
+    """
 
     #: What its policy files say that they hold.
     kind: ClassVar[str]
+    #: What people call it.
+    title: str
     #: All that `predict` needs, and the optimisers that train it.
     model: nn.Module
     optimizers: list[torch.optim.Optimizer]
     settings: Settings
     #: None for a policy that needs only the present observation.
     _recall: Recall | None
+    #: How many times each env plays in one of `learn`'s episodes.
+    _rounds = 1
 
-    def __init__(self, env: Any, seed: int | None) -> None:
+    def __init__(self, env: Any, seed: int | None, tensorboard_log: Folder | None, verbose: int) -> None:
         self.env, self.chains = env, unwrap(env)
         self.seed = (
             int(np.random.default_rng().integers(2**31)) if seed is None else limits.count("seed", seed, 2**31, 0)
         )
         #: The return of each episode so far.
         self.returns: list[float] = []
+        #: The steps that it has taken, in all envs together.
+        self.num_timesteps = 0
+        self.tensorboard_log, self.verbose = tensorboard_log, verbose
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -111,21 +134,53 @@ class Agent:
             raise ValueError("This model was loaded without an env, so it can only predict; pass one to load.")
         return self.chains[0]
 
-    def learn(self, episodes: int | None = None) -> Self:
-        """Train for this many more episodes."""
+    def learn(self, episodes: int | None = None, callback: Callback = None, progress_bar: bool = False) -> Self:
+        """Train for this many more episodes.
+
+        Args:
+            callback: as in Stable-Baselines3. If one asks to stop, the episode is finished first.
+        """
         task = self._first_chain().task
         if not task.has_target and type(task).reward is Task.reward and type(task).reset is Task.reset:
             raise ValueError(
                 "This task has no target, so there is no reward to learn from. Give it one, or its own reward()."
             )
-        with own_settings(grad=True, device=task.device):
-            for _ in range(self.default_episodes if episodes is None else limits.count("episodes", episodes, least=0)):
-                self.returns.append(self._episode())
+        count = self.default_episodes if episodes is None else limits.count("episodes", episodes, least=0)
+        with Reporter(self.title, count) if progress_bar else contextlib.nullcontext() as reporter:
+            watch = Watch(self, [callback, reporter and Reporting(reporter)])
+            with watch.training(count * self._rounds * sum(chain.batch * chain.horizon for chain in self.chains)):
+                for _ in range(count):
+                    with watch.episode(), own_settings(grad=True, device=task.device):
+                        self.returns.append(self._episode(watch))
+                    if watch.is_stopped:
+                        break
         return self
 
-    def _episode(self) -> float:
+    def _episode(self, watch: Watch) -> float:
         """Play an episode and learn from it. Returns its return."""
         raise NotImplementedError
+
+    # ---- What Stable-Baselines3's callbacks ask of a model
+
+    @functools.cached_property
+    def logger(self) -> Logger:
+        if not (self.tensorboard_log or self.verbose):
+            return Logger(None, [])
+        folder = self.tensorboard_log and os.path.expanduser(self.tensorboard_log)
+        return configure_logger(self.verbose, folder, self.title, reset_num_timesteps=not self.returns)
+
+    def set_logger(self, logger: Logger) -> None:
+        self.logger = logger
+
+    @functools.cached_property
+    def _vec_env(self) -> VecEnv:
+        return as_vec_env(self.env)
+
+    def get_env(self) -> VecEnv:
+        return self._vec_env
+
+    def get_vec_normalize_env(self) -> VecNormalize | None:
+        return unwrap_vec_normalize(self.env)
 
     # ---- Acting
 
@@ -165,21 +220,25 @@ class Agent:
         Args:
             episodes: by default all 100, or one if all start alike. Each env of a `SyncVectorEnv` plays them.
         """
-        task = self._first_chain().task
-        count = limits.count(
-            "episodes", (TEST_EPISODES if task.varies else 1) if episodes is None else episodes, TEST_EPISODES
-        )
+        default = TEST_EPISODES if self._first_chain().task.varies else 1
+        return self._play(limits.count("episodes", default if episodes is None else episodes, TEST_EPISODES), True)
+
+    def validate(self) -> Outcome:
+        """As `evaluate`, on 50 episodes that are neither training's nor the test's. Choose among policies by these."""
+        return self._play(_VALIDATION_EPISODES if self._first_chain().task.varies else 1, False)
+
+    def _play(self, count: int, is_test: bool) -> Outcome:
+        task = self.chains[0].task
         group, outcomes = max(1, _MOST_PARTICLES // task.n_particles), []
         with own_settings(grad=False, device=task.device):
             for chain in self.chains:
                 chain.require_followed(rewards=False)
-                outcomes += [
-                    self._test(chain, range(first, min(first + group, count))) for first in range(0, count, group)
-                ]
+                for first in range(0, count, group):
+                    outcomes.append(self._play_together(chain, range(first, min(first + group, count)), is_test))
         infos = {key: np.concatenate([each.infos[key] for each in outcomes]) for key in outcomes[0].infos}
         return Outcome(np.concatenate([each.returns for each in outcomes]), infos)
 
-    def _test(self, chain: Chain, episodes: range) -> Outcome:
+    def _play_together(self, chain: Chain, episodes: range, is_test: bool) -> Outcome:
         frames: list[np.ndarray] = []
 
         def act(step: int, state: EpisodeState) -> Tensor:
@@ -187,9 +246,11 @@ class Agent:
             return torch.from_numpy(self._act(Moment(np.full(state.batch, step), frames[-1], frames[0])))
 
         # A task of the user's may draw from the generators whatever the episode.
-        generators = [np.random.default_rng([TEST_EPISODES, each]) for each in episodes]
-        chain.seed_noise(np.random.default_rng([TEST_EPISODES, episodes[0], 1]))
-        rollout = roll_out(chain, act, chain.task.reset(len(episodes), generator=generators, episode=episodes))
+        stream = TEST_EPISODES if is_test else _VALIDATION_SEED
+        generators = [np.random.default_rng([stream, each]) for each in episodes]
+        chain.seed_noise(np.random.default_rng([stream, episodes[0], 1]))
+        start = chain.task.reset(len(episodes), generator=generators, episode=episodes if is_test else None)
+        rollout = roll_out(chain, act, start)
         return Outcome(rollout.returns.numpy(force=True), chain.task.info(rollout.states[-1]))
 
     # ---- Saving
@@ -197,11 +258,14 @@ class Agent:
     def progress(self) -> dict[str, Any]:
         """All that `resume` needs."""
         optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
-        return {"returns": self.returns, "model": self.model.state_dict(), "optimizers": optimizers}
+        return self._counts() | {"model": self.model.state_dict(), "optimizers": optimizers}
+
+    def _counts(self) -> dict[str, Any]:
+        return {"returns": self.returns, "steps": self.num_timesteps}
 
     @own_settings(grad=False)
     def resume(self, progress: Mapping[str, Any]) -> None:
-        self.returns = progress["returns"]
+        self.returns, self.num_timesteps = progress["returns"], progress.get("steps", 0)
         self.model.load_state_dict(progress["model"])
         for optimizer, saved in zip(self.optimizers, progress["optimizers"], strict=True):
             tensors.restore_optimizer(optimizer, saved)
@@ -247,12 +311,20 @@ class Agent:
         return saved
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], env: Any) -> Self:
-        """Refuses an env with another task or encoder than the policy was trained on."""
+    def load(cls, path: str | os.PathLike[str], env: Any, **options: Any) -> Self:
+        """Refuses an env with another task or encoder than the policy was trained on.
+
+        Args:
+            **options: for the constructor, such as `tensorboard_log`, or a setting in place of the saved one.
+        """
         saved = cls._read(path, env)
-        agent = cls(env, **saved["settings"])
+        agent = cls(env, **cls._settings_of(saved) | options)
         agent.resume(saved)
         return agent
+
+    @classmethod
+    def _settings_of(cls, saved: Mapping[str, Any]) -> dict[str, Any]:
+        return saved["settings"]
 
 
 def rows_of(observation: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, tuple[int, ...]]:

@@ -10,7 +10,8 @@ import torch
 
 from plasticine_srl_envs.support import limits, memory
 
-from .base import Agent, Settings
+from .base import Agent, Folder, Settings
+from .callbacks import Watch
 from .chain import Chain
 from .recording import replay
 from .rollout import Rollout, roll_out
@@ -48,8 +49,8 @@ class DescendingAgent(Agent):
 
     settings: DescentSettings
 
-    def __init__(self, env: Any, seed: int | None) -> None:
-        super().__init__(env, seed)
+    def __init__(self, env: Any, seed: int | None, tensorboard_log: Folder | None, verbose: int) -> None:
+        super().__init__(env, seed, tensorboard_log, verbose)
         for chain in self.chains:
             chain.require_followed()
 
@@ -62,7 +63,7 @@ class DescendingAgent(Agent):
         what = f"{type(self).__name__} on {batch} episode{'s' * (batch > 1)} of {chain.horizon} steps"
         memory.require(what, "n_particles", task.n_particles, lambda n: n * each, task.device)
 
-    def _descend(self, actor: Callable[[Chain], Any], first_seed: int, rounds: int = 1) -> list[Rollout]:
+    def _descend(self, watch: Watch, actor: Callable[[Chain], Any], first_seed: int, rounds: int = 1) -> list[Rollout]:
         """Play an episode in each env, `rounds` times, and take one step down the mean gradient, cut to a norm.
 
         Args:
@@ -86,8 +87,23 @@ class DescendingAgent(Agent):
             rollouts.append(rollout._replace(objective=rollout.objective.detach()))
         if any(chain.is_recorded for chain in self.chains):
             self._show_to_recorders(rollouts, seeds)
+        self._show_to_callbacks(watch, rollouts)
         self._update()
         return rollouts
+
+    def _show_to_callbacks(self, watch: Watch, rollouts: Sequence[Rollout]) -> None:
+        """Step by step, before the update. Only an episode's last `info` is worked out."""
+        for chain, rollout in zip(self.chains, rollouts, strict=True):
+            steps, infos = len(rollout.actions), chain.task.info(rollout.states[-1])
+            last = [
+                {key: each[env].item() for key, each in infos.items()} | {"episode": {"r": total, "l": steps}}
+                for env, total in enumerate(rollout.returns.tolist())
+            ]
+            actions = chain.outer_actions(torch.stack(rollout.actions).clamp(-1, 1))
+            for step, rewards in enumerate(torch.stack(rollout.rewards).numpy(force=True)):
+                dones = np.full(len(last), ends := step + 1 == steps)
+                own = last if ends else [{} for _ in last]
+                watch.step({"actions": actions[step], "rewards": rewards, "dones": dones, "infos": own})
 
     def _show_to_recorders(self, rollouts: Sequence[Rollout], seeds: Sequence[Sequence[int]]) -> None:
         played = {

@@ -18,7 +18,8 @@ from plasticine_srl_envs.support.isolation import own_settings, seeded
 from plasticine_srl_envs.tasks.state import EpisodeState
 from plasticine_srl_envs.wrappers import LatentObservation
 
-from .base import EPISODES, rows_of
+from .base import EPISODES, Folder, rows_of
+from .callbacks import Watch
 from .chain import Chain
 from .descent import DescendingAgent, DescentSettings
 from .policies import ClockedPolicy, Policy, ReactivePolicy
@@ -66,15 +67,23 @@ class MBPO(DescendingAgent):
         **settings: the fields of `MBPOSettings`.
     """
 
-    kind = "mbpo"
+    kind, title = "mbpo", "MBPO"
     model: Policy
     settings: MBPOSettings
     #: From the task's actions to the env's, for a model that was loaded without one.
     _scale: Any
     _offset: Any
 
-    def __init__(self, env: Any, seed: int | None = None, **settings: Any) -> None:
-        super().__init__(env, seed)
+    def __init__(
+        self,
+        env: Any,
+        seed: int | None = None,
+        *,
+        tensorboard_log: Folder | None = None,
+        verbose: int = 0,
+        **settings: Any,
+    ) -> None:
+        super().__init__(env, seed, tensorboard_log, verbose)
         task = self.chains[0].task
         self.settings = MBPOSettings.of(settings, **(_WHERE_IT_VARIES if task.varies else {}))
         if not (parts := self.chains[0].parts):
@@ -98,9 +107,10 @@ class MBPO(DescendingAgent):
     def default_episodes(self) -> int:
         return _EPISODES_WHERE_IT_VARIES if self._first_chain().task.varies else EPISODES
 
-    def _episode(self) -> float:
+    def _episode(self, watch: Watch) -> float:
         rng, for_starts = (np.random.default_rng([self.seed, len(self.returns), stream]) for stream in range(2))
-        rollouts = self._descend(lambda chain: self._actor(chain, rng), int(for_starts.integers(2**30)), self._rounds)
+        first_seed = int(for_starts.integers(2**30))
+        rollouts = self._descend(watch, lambda chain: self._actor(chain, rng), first_seed, self._rounds)
         noiseless = slice(1 if self.settings.action_noise else None)
         return float(np.mean([rollout.returns[noiseless].mean().item() for rollout in rollouts]))
 
@@ -139,11 +149,11 @@ class MBPO(DescendingAgent):
         return super()._header() | {"sizes": self.model.sizes} | alone
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], env: Any = None) -> "MBPO":
+    def load(cls, path: str | os.PathLike[str], env: Any = None, **options: Any) -> "MBPO":
         """Refuses an env with another task or encoder. Without an env, the model can only `predict`."""
         saved = cls._read(path, env)
         if env is not None:
-            agent = cls(env, **saved["settings"])
+            agent = cls(env, **saved["settings"] | options)
             agent.model.sizes = saved["sizes"]
             agent.resume(saved)
             return agent

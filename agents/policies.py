@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from plasticine_srl_envs.representation.networks import LATENT_SIZE, head
 
+from . import scales
 from .chain import Chain
 
-_TYPICAL_MOVE = 0.1
 # How much the policy's inputs change over a typical move of the material, of a tool, and from a knot to the next.
 # Feedback starts weak because strong feedback gives wild gradients.
 _LATENT_GAIN, _TOOL_GAIN, _CLOCK_GAIN = 0.1, 0.15, 20.0
@@ -19,7 +18,6 @@ _LATENT_GAIN, _TOOL_GAIN, _CLOCK_GAIN = 0.1, 0.15, 20.0
 _KNOTS = 25
 # A reactive policy's width, its knots of the time and their gain, and the length that its latent typically has.
 _WIDTH, _PHASES, _PHASE_GAIN, _LATENT_SPREAD = 128, 6, 2.0, 8.0
-_SAMPLED_STARTS = 32
 
 
 class Policy(nn.Module):
@@ -35,7 +33,7 @@ class Policy(nn.Module):
         self.register_buffer("scale", torch.ones(observation_size))
 
     def prepare(self, chain: Chain, parts: dict[str, slice], seed: int) -> None:
-        """Fit the inputs' scale to an observation, so that neither a latent's unit nor its width favours it."""
+        """Fit the inputs' scale to an observation, and set the first weights."""
         raise NotImplementedError
 
 
@@ -58,17 +56,7 @@ class ClockedPolicy(Policy):
 
     @torch.no_grad()
     def prepare(self, chain: Chain, parts: dict[str, slice], seed: int) -> None:
-        """The latent is scaled by how much it changes when the material is moved."""
-        shifts = torch.cat([torch.zeros(1, 3), torch.eye(3), -torch.eye(3)[::2]]) * _TYPICAL_MOVE
-        start = chain.task.reset(1, generator=[np.random.default_rng(seed)]).repeat(len(shifts))
-        for wrapper in chain.wrappers:
-            wrapper.seed_noise(seed)
-        wave = 1 + 0.7 * (8 * start.points.sum(-1, keepdim=True)).sin()  # It bends too, for a latent of shape alone.
-        seen = chain.observe(start.replace(points=(start.points + wave * shifts[:, None].to(wave)).clamp(0, 1)))
-        change = (seen[1:] - seen[0]).norm(dim=1).mean()
-        self.center.copy_(seen[0])
-        self.scale.fill_(_LATENT_GAIN / change if change > 1e-6 else _LATENT_GAIN)
-        self.scale[parts["tools"]] = _TOOL_GAIN / _TYPICAL_MOVE
+        self.center, self.scale = scales.by_moves(chain, seed, _LATENT_GAIN, _TOOL_GAIN)
         self._start_as_if_of(LATENT_SIZE + chain.task.tools_size)
         self._start_still()
 
@@ -106,20 +94,8 @@ class ReactivePolicy(Policy):
 
     @torch.no_grad()
     def prepare(self, chain: Chain, parts: dict[str, slice], seed: int) -> None:
-        """The latent and the goal's share one centre and scale, from some drawn episodes, so that they compare."""
-        rng = np.random.default_rng([seed, 2**31])
-        chain.seed_noise(rng)
-        seen = chain.observe(chain.task.reset(_SAMPLED_STARTS, generator=rng))
         self.time.fill_(parts["time"].start)
-        self.center.copy_(seen.mean(0))
-        self.scale.fill_(1 / _TYPICAL_MOVE)
-        self.scale[parts["time"]] = 0
-        latents = [parts[name] for name in ("latent", "goal") if name in parts]
-        for group in [latents] if len({part.stop - part.start for part in latents}) == 1 else zip(latents):
-            pooled = torch.cat([seen[:, part] for part in group])
-            spread = (pooled - pooled.mean(0)).square().sum(1).mean().sqrt()
-            for part in group:
-                self.center[part], self.scale[part] = pooled.mean(0), _LATENT_SPREAD / spread if spread > 1e-6 else 1
+        self.center, self.scale = scales.by_starts(chain, seed, _LATENT_SPREAD, 1.0)
         layers: Any = self.network
         first, last = layers[0], layers[-1]
         first.weight *= (first.in_features / 64) ** 0.5  # As large whatever the latent's width.

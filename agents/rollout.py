@@ -23,6 +23,7 @@ class Rollout(NamedTuple):
         returns: the env's (batch,).
         diverged: which envs did (batch,). Each stays in its last sound state, and earns no more.
         states: from the start on, and `actions` (batch, action) between them. They have no gradients.
+        rewards: the env's, for each of those actions (batch,).
     """
 
     objective: Tensor
@@ -30,6 +31,7 @@ class Rollout(NamedTuple):
     diverged: np.ndarray
     states: list[EpisodeState]
     actions: list[Tensor]
+    rewards: list[Tensor]
 
 
 def roll_out(
@@ -38,7 +40,7 @@ def roll_out(
     """Go on from `state` with `act(step, state)`, until the chain's horizon."""
     objective = returns = torch.zeros(state.batch, dtype=torch.float64, device=chain.task.device)
     running, diverged = np.ones(state.batch, bool), np.zeros(state.batch, bool)
-    states, actions = [state.detach()], []
+    states, actions, rewards = [state.detach()], [], []
     for step in range(chain.horizon):
         action = act(step, state)
         if action.requires_grad and state.batch > 1:
@@ -55,10 +57,11 @@ def roll_out(
         objective, returns = objective - guided, returns + earned
         states.append(state.detach())
         actions.append(action.detach().clone())  # It may be a view of weights that are about to change.
+        rewards.append(earned)
         diverged, running = diverged | after.diverged & running, running & ~after.truncated
         if not running.any():
             break
-    return Rollout(objective, returns, diverged, states, actions)
+    return Rollout(objective, returns, diverged, states, actions, rewards)
 
 
 def _without_ruined_envs(gradient: Tensor) -> Tensor:

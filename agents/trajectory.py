@@ -13,7 +13,8 @@ from plasticine_srl_envs.pointcloud.arrays import as_tensor
 from plasticine_srl_envs.support import limits
 from plasticine_srl_envs.support.isolation import own_settings
 
-from .base import rows_of
+from .base import Folder, rows_of
+from .callbacks import Watch
 from .descent import DescendingAgent, DescentSettings
 from .recall import Moment, Recall
 from .rollout import Rollout
@@ -47,13 +48,22 @@ class TrajectoryOptimizer(DescendingAgent):
         **settings: the fields of `TrajectorySettings`.
     """
 
-    kind = "trajectory"
+    kind, title = "trajectory", "Optimisation"
     model: nn.ParameterDict
     settings: TrajectorySettings
 
     @own_settings(grad=True)
-    def __init__(self, env: Any, seed: int | None = None, *, actions: Any = None, **settings: Any) -> None:
-        super().__init__(env, seed)
+    def __init__(
+        self,
+        env: Any,
+        seed: int | None = None,
+        *,
+        actions: Any = None,
+        tensorboard_log: Folder | None = None,
+        verbose: int = 0,
+        **settings: Any,
+    ) -> None:
+        super().__init__(env, seed, tensorboard_log, verbose)
         chain, self.settings = self.chains[0], TrajectorySettings.of(settings)
         if len(self.chains) > 1 or (chain.batch > 1 and chain.is_recorded):
             raise ValueError("TrajectoryOptimizer plans one episode; give it a single env.")
@@ -77,10 +87,10 @@ class TrajectoryOptimizer(DescendingAgent):
         """Of the best episode so far (steps, action), as the env takes them."""
         return self._outer(self.model["best"].numpy())
 
-    def _episode(self) -> float:
+    def _episode(self, watch: Watch) -> float:
         plan = self.model["plan"]
         played = plan.detach().clone()
-        (self.rollout,) = self._descend(lambda chain: lambda step, _: plan[step, None], self.seed)
+        (self.rollout,) = self._descend(watch, lambda chain: lambda step, _: plan[step, None], self.seed)
         earned = self.rollout.returns.item()
         if earned >= max(self.returns, default=earned):
             self.model["best"].copy_(played)

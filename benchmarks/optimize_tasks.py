@@ -17,7 +17,7 @@ from plasticine_srl_envs.agents import TrajectoryOptimizer
 from plasticine_srl_envs.agents.chain import unwrap
 from plasticine_srl_envs.agents.rollout import roll_out
 from plasticine_srl_envs.storage.files import write_json
-from plasticine_srl_envs.study.policies import play_episode
+from plasticine_srl_envs.study.playing import play_episode
 from plasticine_srl_envs.tasks import files
 from plasticine_srl_envs.tasks.names import TASKS
 

@@ -15,7 +15,7 @@ from common import DOCS, HERE, publish, record, restore, run_jobs, table
 from plasticine_srl_envs.agents import MBPO
 from plasticine_srl_envs.storage import files
 from plasticine_srl_envs.study import pictures
-from plasticine_srl_envs.study.policies import play_episode
+from plasticine_srl_envs.study.playing import play_episode
 from plasticine_srl_envs.study.report import findings
 from plasticine_srl_envs.study.scheduling.graph import Job
 from plasticine_srl_envs.tasks.names import RANDOM_TASKS, TEST_EPISODES

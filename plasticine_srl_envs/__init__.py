@@ -3,6 +3,7 @@
 Importing any part of the package registers the envs. Torch and Taichi load when one is made.
 """
 
+import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -13,15 +14,15 @@ os.environ.setdefault("TI_SKIP_VERSION_CHECK", "ON")
 
 register_envs()
 
-__all__ = ["score"]
+__all__ = ["score", "to_minari"]
+_MODULES = {"score": ".study.scoring", "to_minari": ".study.offline"}
 
 if TYPE_CHECKING:
+    from .study.offline import to_minari
     from .study.scoring import score
 else:
 
     def __getattr__(name: str) -> Any:
-        if name != "score":
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .study.scoring import score
-
-        return score
+        return getattr(importlib.import_module(_MODULES[name], __name__), name)

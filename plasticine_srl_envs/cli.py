@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal, get_args
 import tyro
 
 from . import representation
-from .agents import TD3Settings, TrajectoryOptimizer, TrajectorySettings
+from .agents import TrajectoryOptimizer, TrajectorySettings
 from .representation import Encoder, Training, exporting
 from .storage import runs
-from .study import collection, evaluation, pictures, policies, scoring
+from .study import collection, evaluation, offline, pictures, playing, policies, scoring
 from .study import demo as demonstration
 from .study.collection import Collection
 from .study.conduct import Machines, Scope, Study
@@ -24,6 +24,8 @@ from .support import limits, memory
 from .tasks.names import RANDOM_TASKS, TASKS
 
 _NAMES = (*TASKS, *RANDOM_TASKS)
+#: How many envs `td3` steps at once on a task that varies.
+_ENVS = 16
 Task = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="TASK", help=f"{', '.join(_NAMES)}, or a task file.")]
 Data = Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="DATA", help="A folder from `plasticine collect`.")]
 Out = Annotated[Path, tyro.conf.arg(help="The run's folder. The same command again resumes it.")]
@@ -135,6 +137,9 @@ def _report(results: Mapping[str, Any], out: Path) -> None:
         print(f"Progress {results['progress']:.2f} and success {results['success']:.0%}, over {count} test episodes.")
     elif "progress" in results:  # A run of version 1 has none.
         print(f"Progress {results['progress']:.2f}, which is {'a' if results['success'] else 'no'} success.")
+    if (best := results.get("best")) and best["episodes"] < len(results["returns"]):
+        figures = f"return {best['return']:.1f}, progress {best['progress']:.2f} and success {best['success']:.0%}"
+        print(f"{out / policies.BEST}, from episode {best['episodes']}, has {figures}.")
     print(f"See {out / 'episode.gif'} and {out / 'curve.png'}")
 
 
@@ -160,30 +165,42 @@ def mbpo(
         require_gradient: Refuse an encoder that gives no gradient.
     """
     settings = {"seed": seed, "learning_rate": learning_rate, "batch": batch, "require_gradient": require_gradient}
-    _report(policies.learn("mbpo", Recipe(task, env, observation), out, episodes, settings, envs, overwrite), out)
+    recipe = Recipe(task, env, observation)
+    _report(policies.learn("mbpo", recipe, out, episodes, settings, envs, overwrite, keep_best=True), out)
 
 
 def td3(
     task: Task,
     out: Out,
-    episodes: int = TD3Settings.episodes,
-    envs: int = 1,
-    learning_rate: float = TD3Settings.learning_rate,
-    random_steps: int = TD3Settings.random_steps,
+    algorithm: Literal["td3", "sac", "ppo"] = "td3",
+    preset: Literal["standard", "paper"] | None = None,
+    episodes: Episodes = None,
+    envs: int | None = None,
+    learning_rate: float | None = None,
+    random_steps: int | None = None,
+    noise: float | None = None,
     seed: int = 0,
     observation: Observation = Observation(),
     env: Env = Env(),
     overwrite: Overwrite = False,
 ) -> None:
-    """Train a policy with Stable-Baselines3's TD3.
+    """Train a policy with Stable-Baselines3's TD3, SAC or PPO.
 
     Args:
-        episodes: How many to train for.
-        envs: Step this many envs at once. Each plays every episode.
+        preset: Default: standard. paper has the DiffSRL paper's settings, with which TD3 learns little.
+        envs: Step this many envs at once. Each plays every episode. Default: one, or 16 on a task that varies.
+        learning_rate: Default: one that suits the task, as for the next two.
         random_steps: Taken before learning starts.
+        noise: The standard deviation of the exploration noise, at the start.
     """
-    settings = {"seed": seed, "episodes": episodes, "learning_rate": learning_rate, "random_steps": random_steps}
-    _report(policies.learn("td3", Recipe(task, env, observation), out, episodes, settings, envs, overwrite), out)
+    if not (preset or overwrite) and (out / "run.json").exists() and runs.is_version_1(out):
+        preset = "paper"  # The first release had no other.
+    recipe = Recipe(task, env, observation)
+    if envs is None:
+        envs = _ENVS if preset != "paper" and recipe.varies else 1
+    settings = {"seed": seed, "algorithm": algorithm, "preset": preset, "episodes": episodes}
+    settings |= {"learning_rate": learning_rate, "random_steps": random_steps, "noise": noise}
+    _report(policies.learn("td3", recipe, out, episodes, settings, envs, overwrite, keep_best=True), out)
 
 
 def optimize(
@@ -217,6 +234,7 @@ def play(
     seed: int | None = None,
     episode: int | None = None,
     device: Device = "cpu",
+    best: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False,
     trust: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -233,6 +251,7 @@ def play(
         size: The frames' side in pixels.
         seed: Draws the episode, on a task that varies. Default: 0, or that of the episode that was optimised.
         episode: Play this test episode, from 0 to 99.
+        best: Play the run's best policy, in place of its last.
         trust: Import the classes of your own that the folder names.
     """
     pictures.check_video(out)
@@ -246,14 +265,44 @@ def play(
     is_run = Path(source).is_dir() and (
         (Path(source) / "run.json").exists() or source.lower() not in map(str.lower, _NAMES)
     )
-    env, agent = policies.rebuild(Path(source), trust, **changes) if is_run else (Recipe(source).make(**changes), None)
+    if is_run:
+        env, agent = policies.rebuild(Path(source), trust, policies.BEST if best else policies.LAST, **changes)
+    else:
+        env, agent = Recipe(source).make(**changes), None
     own = agent.seed if isinstance(agent, TrajectoryOptimizer) else 0
-    played = policies.play_episode(env, agent, limits.count("seed", own if seed is None else seed, least=0), episode)
+    played = playing.play_episode(env, agent, limits.count("seed", own if seed is None else seed, least=0), episode)
     pictures.write_video(out, played.frames)
     pictures.write_image(strip, pictures.key_frames(played.frames))
     toward_goal = f", progress {played.info['progress']:.2f}" if "progress" in played.info else ""
     print(f"Return {played.total:.1f}{toward_goal}.")
     print(f"See {out} and {strip}")
+
+
+def minari(
+    source: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")],
+    dataset_id: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="ID")],
+    episodes: int | None = None,
+    noise: float = 0.0,
+    seed: int = 0,
+    clouds: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False,
+    encoder: str | None = None,
+    trust: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False,
+) -> None:
+    """Export episodes as a Minari dataset.
+
+    Args:
+        source: A folder from collect, mbpo, td3 or optimize.
+        dataset_id: Such as plasticine/rope/td3-v0.
+        episodes: Default: all of a collection's; of a policy 100, or one if all would be the same.
+        noise: The standard deviation of noise on a policy's actions.
+        seed: Of a policy's first episode.
+        clouds: Store the clouds themselves, in place of the latents that the policy sees.
+        encoder: Store a collection as this encoder sees it. It takes what mbpo's --encoder does.
+        trust: Import the classes of your own that the folder names.
+    """
+    made = offline.export_run(source, dataset_id, encoder, trust, episodes, noise=noise, seed=seed, clouds=clouds)
+    print(f"{made.total_episodes} episodes are in {made.storage.data_path}")
+    print(f"Load them with minari.load_dataset({dataset_id!r})")
 
 
 def _given(**values: Any) -> dict[str, Any]:
@@ -334,6 +383,7 @@ _VERBS: Sequence[Callable[..., None]] = (
     td3,
     optimize,
     play,
+    minari,
     study,
 )
 

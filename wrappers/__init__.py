@@ -1,5 +1,7 @@
 """Observation wrappers. Each is one batched torch function, which its NumPy form, its vector form and MBPO all call."""
 
+import importlib
+
 from .base import TorchObservation, VectorObservation
 from .camera import CameraObservation
 from .latent import BlindObservation, CentroidObservation, DownsampleObservation, KeypointObservation, LatentObservation
@@ -31,13 +33,15 @@ __all__ = [
     "SB3VecEnv",
     "SlicesObservation",
     "TorchObservation",
+    "VecClock",
+    "VecRewardChange",
     "VectorObservation",
 ]
+#: Stable-Baselines3 is slow to import, and only these need it.
+_MODULES = {"SB3VecEnv": ".sb3", "VecClock": ".vec", "VecRewardChange": ".vec"}
 
 
 def __getattr__(name: str) -> type:
-    if name != "SB3VecEnv":
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .sb3 import SB3VecEnv  # Stable-Baselines3 is slow to import, and nothing else here needs it.
-
-    return SB3VecEnv
+    return getattr(importlib.import_module(_MODULES[name], __name__), name)

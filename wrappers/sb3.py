@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecEnv, VecMonitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from .base import VectorObservation
@@ -46,6 +46,13 @@ class SB3VecEnv(VecMonitor):
         if method_name == "reset":
             self.episode_returns[chosen], self.episode_lengths[chosen] = 0, 0
         return results
+
+
+def as_vec_env(env: Any) -> VecEnv:
+    """A single env, a Gymnasium vector env or a `VecEnv`."""
+    if isinstance(env, gym.Env):
+        return DummyVecEnv([lambda: env])
+    return SB3VecEnv(env) if isinstance(env, VectorEnv) else env
 
 
 class _Adapter(VecEnv):

@@ -60,6 +60,11 @@ class PlasticineEnv(gym.Env):
         return self._episodes.state
 
     @property
+    def last_observation(self) -> Observations:
+        """The current one, before any wrapper."""
+        return {name: batch[0] for name, batch in self._episodes.observations().items()}
+
+    @property
     def spec(self) -> Any:
         return vars(self).get("_spec")
 
@@ -85,8 +90,7 @@ class PlasticineEnv(gym.Env):
         return observation, result.reward.item(), False, result.truncated.item(), info
 
     def _observe(self) -> tuple[Observations, dict]:
-        observation = {name: batch[0] for name, batch in self._episodes.observations().items()}
-        return observation, {name: batch.item() for name, batch in self._episodes.infos.items()}
+        return self.last_observation, {name: batch.item() for name, batch in self._episodes.infos.items()}
 
     def render(self) -> Any:
         return self._episodes.render(self.camera)[0]

@@ -66,10 +66,10 @@ def episodes(
 
     Args:
         constants: whether to keep the material and the friction, as they are not those of the dataset's world.
-        **arrays: the actions, losses and keypoints, each (batch, steps, ...).
+        **arrays: the actions, losses and keypoints, each (batch, steps, ...), and any seeds (batch, 1).
     """
     whole = {"points": torch.stack([state.points for state in states], 1), **arrays}
-    whole = {name: array.float() for name, array in whole.items()}
+    whole = {name: array.float() if array.is_floating_point() else array for name, array in whole.items()}
     whole["tools"] = torch.stack([state.tools for state in states], 1)
     whole |= {name: getattr(states[0], name) for name in CONSTANT if constants}
     return [
@@ -145,6 +145,13 @@ def read_particles(folder: Path, group: int, particles: np.ndarray) -> list[np.n
     """Where some particles are at every step of each of a group's episodes: (steps + 1, particles, 3)."""
     with _opened(folder, group) as file:
         return [file[f"{episode}/points"][()][:, particles] for episode in range(len(file))]
+
+
+def read_actions(folder: Path, group: int) -> list[tuple[int | None, np.ndarray]]:
+    """For each of a group's episodes, the seed that draws its start, if it has one, and its actions."""
+    with _opened(folder, group) as file:
+        found = [file[str(episode)] for episode in range(len(file))]
+        return [(int(each["seed"][0]) if "seed" in each else None, each["actions"][()]) for each in found]
 
 
 class Dataset(torch.utils.data.Dataset[dict[str, Tensor]]):

@@ -157,16 +157,18 @@ def _drawn_group(
     episodes, best, most = list[Episode](), -np.inf, max(1, _MOST_PARTICLES // task.n_particles)
     for done in range(0, group["episodes"], most):
         batch = min(most, group["episodes"] - done)
+        seeds = rng.integers(2**62, size=batch).tolist()
         if group["source"] == "random":
-            rollout = play(task, torch.cat([_random(task, rng) for _ in range(batch)], 1), rng)
+            rollout = play(task, torch.cat([_random(task, rng) for _ in range(batch)], 1), seeds)
         else:
-            rollout = teacher(group["variant"]).play(batch, _TEACHER_NOISE, rng)
+            rollout = teacher(group["variant"]).play(batch, _TEACHER_NOISE, rng, seeds)
         steps = [rng.permutation(task.episode_steps - WINDOW_STEPS + 1) for _ in range(batch)]
         starts = [
             [] if diverged else sorted(own[: splits.WINDOWS_IN_DRAWN_EPISODE].tolist())
             for own, diverged in zip(steps, rollout.diverged, strict=True)
         ]
-        episodes, best = episodes + as_episodes(rollout, first, starts), max(best, rollout.returns.max().item())
+        episodes += as_episodes(rollout, first, starts, seed=torch.tensor(seeds)[:, None])
+        best = max(best, rollout.returns.max().item())
     return episodes, best
 
 
@@ -230,7 +232,9 @@ def _optimised(recipe: Recipe, task: Task, iterations: int, kept: int, rng: np.r
         yield torch.stack(rollout.actions)
 
 
-def as_episodes(rollout: Rollout, first_variant: Task, starts: Sequence[Sequence[int]]) -> list[Episode]:
+def as_episodes(
+    rollout: Rollout, first_variant: Task, starts: Sequence[Sequence[int]], **more: Tensor
+) -> list[Episode]:
     """Their losses are all against one goal, so that they follow from the cloud alone."""
     goals, states = first_variant.goals, rollout.states
     assert goals
@@ -244,4 +248,5 @@ def as_episodes(rollout: Rollout, first_variant: Task, starts: Sequence[Sequence
         actions=torch.stack(rollout.actions, 1),
         losses=torch.stack([_GRID_WEIGHT * (loss.density + loss.sdf) for loss in losses], 1),
         keypoints=torch.stack([state.keypoints for state in states], 1),
+        **more,
     )

@@ -2,44 +2,27 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..agents import MBPO, Outcome, TD3Agent, TrajectoryOptimizer
+from ..agents import MBPO, KeepBest, Outcome, TD3Agent, TrajectoryOptimizer
 from ..agents.base import Agent
+from ..agents.callbacks import Reporting
 from ..storage import files, runs, tensors
 from ..support import limits
 from ..support.reporting import Reporter
 from . import pictures
+from .playing import play_episode
 from .recipes import Recipe
 
 #: By the verb that trains them.
 AGENTS: dict[str, type[Agent]] = {"mbpo": MBPO, "td3": TD3Agent, "optimize": TrajectoryOptimizer}
-TITLES = {"mbpo": "MBPO", "td3": "TD3", "optimize": "Optimisation"}
+#: The files of the last policy, and of the best of so many that were validated on the way.
+LAST, BEST, _VALIDATIONS = "policy.safetensors", "best.safetensors", 10
 #: Random returns on Chopsticks vary by more than their mean, so a handful of episodes would misplace the baseline.
 RANDOM_EPISODES = 50
 _REPORTS = ("returns.csv", "episode.gif", "key-frames.png", "curve.png")
-
-
-class Played(NamedTuple):
-    total: float
-    #: The last one.
-    info: dict[str, Any]
-    frames: list[Any]
-
-
-def play_episode(env: Any, agent: Agent | None, seed: int = 0, episode: int | None = None) -> Played:
-    """With no exploration noise, or with random actions if there is no agent. Frames are drawn if the env renders."""
-    observation, info = env.reset(seed=seed, options=None if episode is None else {"episode": episode})
-    env.action_space.seed(seed)
-    frames, total, state, ended = [env.unwrapped.render()], 0.0, None, False
-    while not ended:
-        action, state = agent.predict(observation, state, not state) if agent else (env.action_space.sample(), None)
-        observation, reward, _, ended, info = env.step(action)
-        frames.append(env.unwrapped.render())
-        total += reward
-    return Played(total, info, frames)
 
 
 def random_return(recipe: Recipe, episodes: int = RANDOM_EPISODES) -> float:
@@ -55,6 +38,7 @@ def learn(
     settings: Mapping[str, Any],
     envs: int = 1,
     overwrite: bool = False,
+    keep_best: bool = False,
 ) -> dict[str, Any]:
     """Train one of `AGENTS`, whose constructor takes `settings`. Returns the run's results."""
     recipe = recipe if overwrite else recipe.as_run_in(out)
@@ -62,8 +46,9 @@ def learn(
     episodes = limits.count("episodes", agent.default_episodes if episodes is None else episodes)
     agent.learn(0)  # A task with nothing to learn is refused before anything is written.
     record = {"episodes": episodes, "envs": envs, **agent.arguments}
-    weights = ["policy.safetensors", *(["td3.zip"] if verb == "td3" else [])]
-    with recipe.open_run(out, verb, record, overwrite, outputs=[*weights, *_REPORTS]) as folder:
+    weights = [LAST, *([_zip_name(agent)] if isinstance(agent, TD3Agent) else [])]
+    outputs = [*weights, *[BEST] * keep_best, *_REPORTS]
+    with recipe.open_run(out, verb, record, overwrite, outputs=outputs) as folder:
         if finished := runs.results(folder):
             return finished
         progress = runs.Progress(folder)
@@ -76,12 +61,20 @@ def learn(
             agent.resume(stored)
             _save_returns(agent, folder)
         else:
-            _train(agent, TITLES[verb], episodes, folder, progress)
+            _train(agent, episodes, folder, progress, keep_best)
         random = random_return(recipe, min(episodes, RANDOM_EPISODES))
-        curves = {TITLES[verb]: agent.returns}
+        curves = {agent.title: agent.returns}
         pictures.write_curves(folder / "curve.png", agent.chains[0].task.file.name, curves, random)
-        progress.finish(finished := {**_show(agent, recipe, folder), "random_return": random, "returns": agent.returns})
+        finished = {**_show(agent, recipe, folder), "random_return": random, "returns": agent.returns}
+        if keep_best and (folder / BEST).exists():
+            best = AGENTS[verb].load(folder / BEST, agent.env)
+            finished["best"] = {"episodes": len(best.returns), **_summary(best.evaluate())}
+        progress.finish(finished)
     return finished
+
+
+def _summary(outcome: Outcome) -> dict[str, float]:
+    return {"return": float(outcome.returns.mean()), "progress": outcome.progress, "success": outcome.success}
 
 
 def _show(agent: Agent, recipe: Recipe, folder: Path) -> dict[str, Any]:
@@ -95,34 +88,39 @@ def _show(agent: Agent, recipe: Recipe, folder: Path) -> dict[str, Any]:
         outcome = agent.evaluate()
     else:
         outcome = Outcome(np.array([played.total]), {key: np.array([value]) for key, value in played.info.items()})
-    return {
-        "return": float(outcome.returns.mean()),
-        "progress": outcome.progress,
-        "success": outcome.success,
+    return _summary(outcome) | {
         "test_episodes": len(outcome.returns) * is_tested,
         "incremental_iou": float(outcome.infos["incremental_iou"].mean()),
     }
 
 
-def _train(agent: Agent, title: str, episodes: int, folder: Path, progress: runs.Progress) -> None:
+def _train(agent: Agent, episodes: int, folder: Path, progress: runs.Progress, keep_best: bool) -> None:
+    # TD3's replay buffer is large, and until the end the run's progress file has it.
+    small: dict[str, Any] = {"only_actor": True} if isinstance(agent, TD3Agent) else {}
+
     def snapshot() -> dict[str, Any]:
-        _save_policy(agent, folder)
+        _save_policy(agent, folder, **small)
         return agent.progress()
 
-    with Reporter(title, episodes, len(agent.returns), folder) as reporter:
+    keepers = [KeepBest(folder / BEST, max(1, episodes // _VALIDATIONS), **small)] * keep_best
+    with Reporter(agent.title, episodes, len(agent.returns), folder) as reporter:
         while len(agent.returns) < episodes:
-            reporter.advance(**{"return": agent.learn(1).returns[-1]})
+            agent.learn(1, [*keepers, Reporting(reporter)])
             progress.save_if_due(snapshot)
-    _save_policy(agent, folder)
     if isinstance(agent, TD3Agent):
-        with files.replacing(folder / "td3.zip") as draft:
+        _save_policy(agent, folder, only_actor=agent.settings.preset == "paper")  # A study has dozens of those.
+        with files.replacing(folder / _zip_name(agent)) as draft:
             agent.sb3.save(draft)
+    else:
+        _save_policy(agent, folder)
 
 
-def _save_policy(agent: Agent, folder: Path) -> None:
-    path = folder / "policy.safetensors"
-    # TD3's replay buffer is large, and the run's progress file has it.
-    agent.save(path, only_actor=True) if isinstance(agent, TD3Agent) else agent.save(path)
+def _zip_name(agent: TD3Agent) -> str:
+    return f"{agent.settings.algorithm}.zip"
+
+
+def _save_policy(agent: Agent, folder: Path, **options: Any) -> None:
+    agent.save(folder / LAST, **options)
     _save_returns(agent, folder)
 
 
@@ -131,7 +129,7 @@ def _save_returns(agent: Agent, folder: Path) -> None:
     files.write_bytes(folder / "returns.csv", f"episode,return\n{rows}".encode())
 
 
-def rebuild(folder: Path, trust: bool = False, **changes: Any) -> tuple[Any, Agent]:
+def rebuild(folder: Path, trust: bool = False, policy: str = LAST, **changes: Any) -> tuple[Any, Agent]:
     """A run's wrapped env and its policy, from the folder alone. `changes` go to `gym.make`.
 
     Args:
@@ -147,4 +145,4 @@ def rebuild(folder: Path, trust: bool = False, **changes: Any) -> tuple[Any, Age
             f"{folder} needs {' and '.join(paths)}, and importing that runs its code. Add --trust to allow it."
         )
     env = recipe.make(**changes)
-    return env, AGENTS[job].load(folder / "policy.safetensors", env)
+    return env, AGENTS[job].load(folder / policy, env)

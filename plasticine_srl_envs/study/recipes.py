@@ -155,6 +155,10 @@ class Recipe:
         return self.observation.wrap(env) if self.observation else env
 
     @property
+    def varies(self) -> bool:
+        return task_files.load(self.task).variant(self.env.variant).varies
+
+    @property
     def sources(self) -> list[Path | None]:
         """The files that it reads."""
         checkpoint = self.observation and self.observation.kind == "checkpoint" and self.observation.encoder

@@ -36,7 +36,7 @@ class Teacher:
         seen = self.chain.observe(state)
         return self._policy(seen, seen, state.steps)
 
-    def play(self, batch: int, noise: float, rng: np.random.Generator) -> Rollout:
+    def play(self, batch: int, noise: float, rng: np.random.Generator, seeds: list[int] | None = None) -> Rollout:
         """New episodes. Each has lasting noise on its actions, with a deviation from none to twice `noise`."""
         deviations, errors = 2 * noise * rng.random((batch, 1)), rng.standard_normal((batch, self.task.action_size))
 
@@ -45,4 +45,4 @@ class Teacher:
             action = self.act(state)
             return (action + torch.from_numpy(deviations * errors).to(action)).clamp(-1, 1)
 
-        return roll_out(self.chain, act, self.task.reset(batch, generator=rng))
+        return roll_out(self.chain, act, self.task.reset(batch, generator=seeds or rng))

@@ -1,7 +1,7 @@
 """A progress bar and a TensorBoard log for a long job."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +59,14 @@ class Reporter:
         self._done += 1
         self.log(**values)
 
-    def log(self, **values: float) -> None:
+    def write(self, values: Mapping[str, float]) -> None:
+        """To the log alone."""
         for name, value in values.items():
             if self._writer:
                 self._writer.add_scalar(name, value, self._done)
+
+    def log(self, **values: float) -> None:
+        self.write(values)
         self._shown |= values
         text = "  ".join(f"{name} {value:.4g}" for name, value in self._shown.items() if value)
         self._bar.update(self._task, completed=self._done, values=text)

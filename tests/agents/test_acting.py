@@ -5,7 +5,7 @@ import pytest
 from support import SQUEEZE, Moments, lump, own, varying
 
 from plasticine_srl_envs.agents import MBPO, TD3Agent, TrajectoryOptimizer
-from plasticine_srl_envs.study.policies import play_episode
+from plasticine_srl_envs.study.playing import play_episode
 
 AGENTS = {MBPO: {"batch": 1}, TrajectoryOptimizer: {}, TD3Agent: {"episodes": 3, "random_steps": 20}}
 

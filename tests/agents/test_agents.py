@@ -8,7 +8,7 @@ from support import Moments, like, make, make_vec, python
 
 from plasticine_srl_envs.agents import MBPO, TrajectoryOptimizer
 from plasticine_srl_envs.agents.rollout import roll_out
-from plasticine_srl_envs.study.policies import play_episode
+from plasticine_srl_envs.study.playing import play_episode
 from plasticine_srl_envs.wrappers import CameraObservation, LatentObservation, LearnedObservation
 
 

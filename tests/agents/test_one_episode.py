@@ -12,7 +12,7 @@ from support import Moments, lump, own, varying
 
 from plasticine_srl_envs.agents import MBPO, TD3Agent, TrajectoryOptimizer
 from plasticine_srl_envs.envs.single import PlasticineEnv
-from plasticine_srl_envs.study.policies import play_episode
+from plasticine_srl_envs.study.playing import play_episode
 from plasticine_srl_envs.tasks.task import Task
 from plasticine_srl_envs.wrappers import SB3VecEnv
 
@@ -39,8 +39,8 @@ def test_a_users_reward_is_what_gradients_follow(kind):
 def test_a_users_reward_is_what_td3_stores():
     env = Moments(own(Lift(lump())))
     buffer = TD3Agent(env, seed=0, episodes=1).learn(1).sb3.replay_buffer
-    heights = buffer.next_observations[:8, 0, 1, env.parts["tools"]][:, 1]
-    assert np.array_equal(buffer.rewards[:8, 0], heights)
+    heights = buffer.next_observations[:8, 0, env.parts["tools"]][:, 1]
+    assert buffer.rewards[:8, 0] == pytest.approx(5 * np.diff(heights, prepend=0), abs=1e-7)
 
 
 class Raised(Lift):

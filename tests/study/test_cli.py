@@ -17,7 +17,7 @@ from support import ROOT, SMALL, like, small_frames
 
 from plasticine_srl_envs import cli
 from plasticine_srl_envs.storage import runs
-from plasticine_srl_envs.study import demo, evaluation, policies
+from plasticine_srl_envs.study import demo, evaluation, playing, policies
 from plasticine_srl_envs.study.recipes import Env, Recipe
 
 
@@ -67,7 +67,7 @@ def test_the_random_baseline_has_as_many_episodes_as_the_run_up_to_a_limit(run, 
     monkeypatch.setattr(policies, "RANDOM_EPISODES", 3)
     source = small_frames(tmp_path)
     env = Recipe(str(source), Env(n_particles=64)).make()
-    totals = [policies.play_episode(env, None, seed).total for seed in range(3)]
+    totals = [playing.play_episode(env, None, seed).total for seed in range(3)]
     for episodes in (2, 4):
         run(f"optimize --episodes {episodes} --n-particles 64 --out {episodes}", source)
         baseline = runs.results(tmp_path / str(episodes))["random_return"]

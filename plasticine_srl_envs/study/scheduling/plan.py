@@ -18,7 +18,7 @@ from .sizes import Sizes
 
 AGENTS = ("mbpo", "td3")
 #: The kinds of job, in the order that they start.
-STAGES = ("Data", "Training", "Metrics", *(policies.TITLES[agent] for agent in AGENTS))
+STAGES = ("Data", "Training", "Metrics", *(agent.upper() for agent in AGENTS))
 #: The percentages of the particles that the encoder sees in the paper's Fig. 7.
 SHARES = (100, 73, 49, 24)
 #: The rollout on which Fig. 9 compares training horizons.
@@ -142,11 +142,11 @@ class Plan:
         episodes, settings = sizes.mbpo_episodes, {"seed": seed}
         if agent == "td3":
             episodes = sizes.td3_episodes
-            settings |= {"episodes": episodes, "random_steps": sizes.td3_random_steps}
+            settings |= {"preset": "paper", "episodes": episodes, "random_steps": sizes.td3_random_steps}
         recipe = dataclasses.replace(self.recipe, observation=observation)
         function = partial(policies.learn, agent, recipe, episodes=episodes, settings=settings)
         cost = self._costs.policy(agent, n, episodes, encodes=bool(entry.method))
-        return self._add(policies.TITLES[agent], f"{agent}-{name}-{seed}", function, cost, *needs, of=entry)
+        return self._add(agent.upper(), f"{agent}-{name}-{seed}", function, cost, *needs, of=entry)
 
 
 def _trained_at(horizon: int) -> Entry:

@@ -21,7 +21,7 @@ from ...representation.trainer import Trainer
 from ...storage import datasets
 from ...support import devices, isolation
 from ...tasks import files
-from .. import collection, controls, policies
+from .. import collection, controls, playing
 from ..recipes import Env, Observation, Recipe
 
 #: Of the short episodes that are timed.
@@ -63,7 +63,7 @@ def _recipe(task: str, device: str, n: int, encodes: bool | None = None) -> Reci
 @_remembered
 def played_episode(task: str, device: str, n: int) -> float:
     env = _recipe(task, device, n).make(max_episode_steps=_STEPS)
-    return _seconds(lambda: policies.play_episode(env, None)) * episode_steps(task) / _STEPS
+    return _seconds(lambda: playing.play_episode(env, None)) * episode_steps(task) / _STEPS
 
 
 @_remembered
@@ -88,7 +88,8 @@ def mbpo_episode(task: str, device: str, n: int, encodes: bool) -> float:
 @_remembered
 def td3_update(task: str, device: str) -> float:
     """With a step of so few particles that it does not count."""
-    agent = TD3Agent(_recipe(task, device, 8, True).make(max_episode_steps=_STEPS), seed=0, episodes=2, random_steps=0)
+    env = _recipe(task, device, 8, True).make(max_episode_steps=_STEPS)
+    agent = TD3Agent(env, seed=0, preset="paper", episodes=2, random_steps=0)
     return _seconds(lambda: agent.learn(1)) / _STEPS
 
 

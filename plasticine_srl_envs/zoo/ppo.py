@@ -1,0 +1,5 @@
+"""RL Zoo reads `hyperparams`, for `--algo ppo`."""
+
+from . import configuration
+
+hyperparams = configuration("ppo")
