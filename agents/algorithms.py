@@ -50,9 +50,9 @@ class Tuning(NamedTuple):
 
 #: By the algorithm, and whether the task varies.
 TUNINGS = {
-    ("td3", False): Tuning(500, 1e-3, 500, 0.25, 0.98, 128, 1, 8, correlation=0.93, half_life=200, restraint=0.2),
+    ("td3", False): Tuning(500, 1e-3, 500, 0.25, 0.98, 128, 1, 8, correlation=0.93, half_life=250, restraint=0.2),
     ("td3", True): Tuning(4800, 1e-3, 3200, 0.3, 0.9, 256, 0.2, 3, correlation=0.7, half_life=2400, restraint=0.02),
-    ("sac", False): Tuning(500, 1e-3, 500, 0.25, 0.98, 128, 1, 8, correlation=0.93, half_life=200, restraint=0.01),
+    ("sac", False): Tuning(500, 1e-3, 500, 0.25, 0.98, 128, 1, 8, correlation=0.93, half_life=250, restraint=0.01),
     ("sac", True): Tuning(4800, 1e-3, 3200, 0.3, 0.9, 256, 0.2, 3, correlation=0.7, half_life=2400, restraint=0.01),
     ("ppo", False): Tuning(500, 1e-3, 0, 0.5, 0.95, 125, 10, 5),
     ("ppo", True): Tuning(12800, 1e-3, 0, 0.37, 0.9, 400, 8, 64),

@@ -15,7 +15,7 @@ from . import scales
 from .chain import Chain, unwrap
 
 #: For `scales`: of the latent and of the tools.
-_GAINS_FROM_ONE_START, _GAINS_FROM_MANY = (1.0, 0.8), (4.0, 0.8)
+_GAINS_FROM_ONE_START, _GAINS_FROM_MANY = (3.0, 0.6), (4.0, 0.8)
 
 
 class ScaledBox(spaces.Box):
