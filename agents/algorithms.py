@@ -33,6 +33,7 @@ class Tuning(NamedTuple):
         updates: gradient steps for each step of an env. For PPO, passes over each batch.
         ahead: the steps of a return. For PPO, the episodes of a batch.
         restraint: TD3's penalty on the actor's output, or the weight of SAC's entropy.
+        trace: PPO's λ.
     """
 
     episodes: int
@@ -46,16 +47,17 @@ class Tuning(NamedTuple):
     correlation: float = 0.0
     half_life: float = math.inf
     restraint: float = 0.0
+    trace: float = 0.8
 
 
 #: By the algorithm, and whether the task varies.
 TUNINGS = {
     ("td3", False): Tuning(500, 1e-3, 500, 0.25, 0.98, 128, 1, 8, correlation=0.93, half_life=250, restraint=0.2),
-    ("td3", True): Tuning(4800, 1e-3, 3200, 0.3, 0.9, 256, 0.2, 3, correlation=0.7, half_life=2400, restraint=0.02),
-    ("sac", False): Tuning(500, 1e-3, 500, 0.25, 0.98, 128, 1, 8, correlation=0.93, half_life=250, restraint=0.01),
-    ("sac", True): Tuning(4800, 1e-3, 3200, 0.3, 0.9, 256, 0.2, 3, correlation=0.7, half_life=2400, restraint=0.01),
-    ("ppo", False): Tuning(500, 1e-3, 0, 0.5, 0.95, 125, 10, 5),
-    ("ppo", True): Tuning(12800, 1e-3, 0, 0.37, 0.9, 400, 8, 64),
+    ("td3", True): Tuning(4000, 1e-3, 3200, 0.3, 0.9, 256, 0.2, 3, correlation=0.7, half_life=2000, restraint=0.02),
+    ("sac", False): Tuning(500, 1e-3, 500, 0.25, 0.98, 128, 1, 8, correlation=0.93, half_life=250, restraint=0.005),
+    ("sac", True): Tuning(4000, 1e-3, 3200, 0.3, 0.9, 256, 0.2, 3, correlation=0.7, half_life=2000, restraint=0.005),
+    ("ppo", False): Tuning(1000, 5e-4, 0, 0.37, 0.98, 125, 10, 10, trace=0.95),
+    ("ppo", True): Tuning(6400, 5e-4, 0, 0.22, 0.9, 400, 8, 64),
 }
 
 
@@ -148,7 +150,7 @@ def keywords(settings: TD3Settings, varies: bool, envs: int, steps: int, actions
             "n_steps": n_steps,
             "batch_size": _divisor(n_steps * envs, own.batch_size),
             "n_epochs": own.updates,
-            "gae_lambda": 0.8,
+            "gae_lambda": own.trace,
             "policy_kwargs": network | {"activation_fn": nn.Tanh, "log_std_init": math.log(settings.noise)},
         }
     # Updates come in bursts, which is faster. They divide an episode, so that training can stop at its end.

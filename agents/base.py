@@ -22,7 +22,7 @@ from plasticine_srl_envs.support.devices import CPU
 from plasticine_srl_envs.support.isolation import own_settings
 from plasticine_srl_envs.support.reporting import Reporter
 from plasticine_srl_envs.tasks.names import TEST_EPISODES, same_task
-from plasticine_srl_envs.tasks.scene import check_keys
+from plasticine_srl_envs.tasks.sections import check_keys
 from plasticine_srl_envs.tasks.state import EpisodeState
 from plasticine_srl_envs.tasks.task import Task
 from plasticine_srl_envs.wrappers.base import FINGERPRINT_VERSION
@@ -34,8 +34,8 @@ from .recall import Moment, Recall
 from .rollout import roll_out
 
 EPISODES = 200
-#: `evaluate` plays at most this many particles at once.
-_MOST_PARTICLES = 50_000
+#: Without gradients, at most this many particles are played at once.
+MOST_PARTICLES = 50_000
 #: How many episodes `validate` plays, and the first of their seeds. Training draws from seeds below 2³².
 _VALIDATION_EPISODES, _VALIDATION_SEED = 50, 2**41
 
@@ -229,7 +229,7 @@ class Agent:
 
     def _play(self, count: int, is_test: bool) -> Outcome:
         task = self.chains[0].task
-        group, outcomes = max(1, _MOST_PARTICLES // task.n_particles), []
+        group, outcomes = max(1, MOST_PARTICLES // task.n_particles), []
         with own_settings(grad=False, device=task.device):
             for chain in self.chains:
                 chain.require_followed(rewards=False)

@@ -140,6 +140,8 @@ def _overridden(thing: Any, base: type, methods: tuple[str, ...]) -> str | None:
 def _innermost(env: PlasticineEnv | PlasticineVectorEnv) -> Chain:
     base, batch = (PlasticineEnv, 1) if isinstance(env, PlasticineEnv) else (PlasticineVectorEnv, env.num_envs)
     chain, name = Chain(env.task, batch, env.task.episode_steps, env), type(env).__name__
+    if env.task.units.is_si:
+        chain = dataclasses.replace(chain, action_scale=env.task.scene.action_limits)
     if not (method := _overridden(env, base, ("step", "reset"))):
         return chain
     reason = (

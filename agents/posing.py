@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
 from plasticine_srl_envs.support.isolation import own_settings
 from plasticine_srl_envs.wrappers.sb3 import as_vec_env
-from plasticine_srl_envs.wrappers.vec import VecClock, VecRewardChange
+from plasticine_srl_envs.wrappers.vec import VecClock, VecRewardChange, VecUnitActions
 
 from . import scales
 from .chain import Chain, unwrap
@@ -29,7 +29,7 @@ class ScaledBox(spaces.Box):
 
 
 def sb3_env(env: Any) -> VecRewardChange:
-    """A `VecEnv` with a clock, whose reward is the change of the env's. Logged returns stay the env's own.
+    """A `VecEnv` with a clock, actions from −1 to 1, and the change of the env's reward. Logged returns stay the env's.
 
     Example:
         >>> env = sb3_env(DiffSRLObservation(gym.make("PlasticineRope-v0")))
@@ -62,7 +62,9 @@ def with_clock(env: Any) -> VecClock:
     chains = unwrap(env)
     parts = chains[0].parts if is_known(chains[0]) else None
     ends_with_time = parts and list(parts)[-1] == "time"
-    return VecClock(monitored(as_vec_env(env)), max(chain.horizon for chain in chains), append=not ends_with_time)
+    return VecClock(
+        VecUnitActions(monitored(as_vec_env(env))), max(chain.horizon for chain in chains), append=not ends_with_time
+    )
 
 
 def is_known(chain: Chain) -> bool:

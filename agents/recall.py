@@ -57,14 +57,15 @@ class Recall:
         places = np.concatenate([position for _, position in tools])
         firsts = np.cumsum([0, *(len(tool.action_scale) for tool, _ in tools)])[:-1]
         # A tool that does not simply translate may be anywhere within its reach.
-        scales = np.concatenate([np.multiply(tool.action_scale[:3], tool.translates) for tool, _ in tools])
-        slack = np.repeat([tool.reach * (0.3 if tool.translates else 1.1) for tool, _ in tools], 3)
-        low, high = (np.concatenate([getattr(tool, bound) for tool, _ in tools]) for bound in ("lower", "upper"))
+        units = task.units
+        scales = np.concatenate([np.multiply(tool.action_scale[:3], tool.translates) for tool, _ in tools]) * units.size
+        slack = np.repeat([tool.reach * (0.3 if tool.translates else 1.1) for tool, _ in tools], 3) * units.size
+        low, high = np.hstack([np.sort(units.outward(np.array([tool.lower, tool.upper])), 0) for tool, _ in tools])
 
         def move(positions: np.ndarray, actions: np.ndarray) -> np.ndarray:
             return (positions + actions[:, (firsts[:, None] + range(3)).ravel()].clip(-1, 1) * scales).clip(low, high)
 
-        watched, home = (parts["tools"].start + places).tolist(), np.array(task.scene.tool_state)[places]
+        watched, home = (parts["tools"].start + places).tolist(), task.start_tools[places]
         return cls(chain.horizon, watched, home, move, slack + 1e-6, lambda: _running(chain, "tools")[:, places])
 
     def keep(self, moment: Moment, actions: np.ndarray, stateless: bool) -> None:

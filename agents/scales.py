@@ -14,6 +14,13 @@ _TYPICAL_MOVE = 0.1
 _SAMPLED_STARTS = 32
 
 
+def _of_tools(chain: Chain, gain: float) -> Tensor:
+    """Whatever their units."""
+    ends = np.outer([0, 1], np.ones(chain.task.tools_size))
+    low, high = chain.task.units.tools_outward(ends, chain.task.simulator.tools)
+    return torch.from_numpy(gain / _TYPICAL_MOVE / np.abs(high - low))
+
+
 @torch.no_grad()
 def by_moves(chain: Chain, seed: int, latent_gain: float, tool_gain: float) -> tuple[Tensor, Tensor]:
     """About the start, by how much the latent changes when the material is moved."""
@@ -26,7 +33,7 @@ def by_moves(chain: Chain, seed: int, latent_gain: float, tool_gain: float) -> t
     seen = chain.observe(start.replace(points=(start.points + wave * shifts[:, None].to(wave)).clamp(0, 1)))
     change = (seen[1:] - seen[0]).norm(dim=1).mean()
     scale = torch.empty_like(seen[0]).fill_(latent_gain / change if change > 1e-6 else latent_gain)
-    scale[parts["tools"]] = tool_gain / _TYPICAL_MOVE
+    scale[parts["tools"]] = _of_tools(chain, tool_gain).to(scale)
     return seen[0].clone(), scale
 
 
@@ -37,8 +44,8 @@ def by_starts(chain: Chain, seed: int, latent_gain: float, tool_gain: float) -> 
     rng = np.random.default_rng([seed, 2**31])
     chain.seed_noise(rng)
     seen = chain.observe(chain.task.reset(_SAMPLED_STARTS, generator=rng))
-    center, scale = seen.mean(0), torch.full_like(seen[0], tool_gain / _TYPICAL_MOVE)
-    scale[parts["time"]] = 0
+    center, scale = seen.mean(0), torch.ones_like(seen[0])
+    scale[parts["tools"]], scale[parts["time"]] = _of_tools(chain, tool_gain).to(scale), 0
     latents = [parts[name] for name in ("latent", "goal") if name in parts]
     for group in [latents] if len({part.stop - part.start for part in latents}) == 1 else zip(latents):
         pooled = torch.cat([seen[:, part] for part in group])

@@ -148,7 +148,8 @@ class TD3Agent(Agent):
             seen = np.stack(frames, 1) if isinstance(self.env, gym.Env) else np.concatenate(frames, -1)
         else:
             seen = self._posed.shown(moment.now, moment.steps)
-        return self.chains[0].inner_actions(self.sb3.predict(seen, deterministic=True)[0])
+        actions = self.sb3.predict(seen, deterministic=True)[0]
+        return self.chains[0].inner_actions(actions if self._is_paper else self._posed.inner(actions))
 
     def _of_actor(self) -> dict[str, Any]:
         return self._counts() | {"actor": self._actor.state_dict()}

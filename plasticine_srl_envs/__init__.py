@@ -14,10 +14,16 @@ os.environ.setdefault("TI_SKIP_VERSION_CHECK", "ON")
 
 register_envs()
 
-__all__ = ["score", "to_minari"]
-_MODULES = {"score": ".study.scoring", "to_minari": ".study.offline"}
+__all__ = ["Recording", "fit", "score", "to_minari"]
+_MODULES = {
+    "Recording": ".study.fitting",
+    "fit": ".study.fitting",
+    "score": ".study.scoring",
+    "to_minari": ".study.offline",
+}
 
 if TYPE_CHECKING:
+    from .study.fitting import Recording, fit
     from .study.offline import to_minari
     from .study.scoring import score
 else:

@@ -15,6 +15,7 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from torch import Tensor, nn
 
+from plasticine_srl_envs.sensors import Sensor
 from plasticine_srl_envs.storage.tensors import weights_digest
 from plasticine_srl_envs.support import identity
 from plasticine_srl_envs.support.devices import CPU
@@ -104,6 +105,13 @@ class TorchObservation(gym.ObservationWrapper, RecordConstructorArgs, metaclass=
         """What it reads from the simulator itself, in place of those keys of the observation."""
         return {}
 
+    def sensed(self, sensor: Sensor, points: Tensor, tools: Tensor | None = None) -> Tensor:
+        """What a sensor makes of an observation's points, which its tools may hide. Sensors work in the unit cube."""
+        units, shapes = self.task.units, self.task.simulator.tools
+        if tools is None:
+            return sensor.observe(units.inward(points))
+        return sensor.observe(units.inward(points), shapes, units.tools_inward(tools, shapes))
+
     def seed_noise(self, seed: int) -> None:
         """Called when a reset has a seed."""
 
@@ -151,7 +159,7 @@ class TorchObservation(gym.ObservationWrapper, RecordConstructorArgs, metaclass=
     def _probe(self) -> Batch:
         """A batch of two start observations, made without the simulator. The start stands in for a goal too."""
         start = self.task.start_points
-        values: dict[str, Any] = {"points": start, "tools": self.task.scene.tool_state, "goal": start, "time": 1.0}
+        values: dict[str, Any] = {"points": start, "tools": self.task.start_tools, "goal": start, "time": 1.0}
         return self._tensors({key: np.resize(values[key], (2, *each.shape)) for key, each in self.input_spaces.items()})
 
     def _tensors(self, observations: Mapping[str, Any]) -> Batch:

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
+from plasticine_srl_envs.envs.episodes import cloud_space
 from plasticine_srl_envs.rendering.camera import Camera
 from plasticine_srl_envs.sensors import CameraPoints, views
 from plasticine_srl_envs.storage.files import digest
@@ -53,7 +53,7 @@ class CameraObservation(TorchObservation):
         own = self.task.scene.camera
         if isinstance(cameras, Sequence):
             limits.count("The number of cameras", len(cameras), 16)
-            placed = tuple(camera_for(views(own, 1)[0], camera) for camera in cameras)
+            placed = tuple(camera_for(views(own, 1)[0], camera, self.task.units) for camera in cameras)
         else:
             placed = views(own, cameras)
         if limits.number("outliers", outliers, positive=False) > 1:
@@ -62,11 +62,11 @@ class CameraObservation(TorchObservation):
             cameras=placed,
             volume=self.task.scene.volume,
             n_points=limits.count("n_points", n_points, limits.PARTICLES),
-            noise=limits.number("noise", noise, positive=False),
+            noise=limits.number("noise", noise, positive=False) / self.task.units.size,
             outliers=float(outliers),
             redraw=bool("goal" in self.input_spaces or outliers) if redraw is None else redraw,
         )
-        seen = SeenPoints(0, 1, (self.sensor.n_points, 3), np.float32)
+        seen = cloud_space(self.task, self.sensor.n_points, SeenPoints)
         seen.sensor = self.sensor
         if goal and "goal" not in self.input_spaces:
             raise ValueError("goal=True needs an env that gives a goal; make it with observe_goal=True.")
@@ -80,7 +80,7 @@ class CameraObservation(TorchObservation):
         self._goals = None
 
     def transform(self, observation: Batch) -> Batch:
-        points = self.sensor.observe(observation["points"], self.task.simulator.tools, observation["tools"])
+        points = self.task.units.outward(self.sensed(self.sensor, observation["points"], observation["tools"]))
         goal = {"goal": self._seen_goals(observation["goal"].detach())} if self._sees_goal else {}
         return {**observation, "points": points, **goal}
 
@@ -88,7 +88,7 @@ class CameraObservation(TorchObservation):
         """A goal keeps its view while others of the batch change, or while it comes alone as an episode's last."""
         if not (self._goals and self._goals[0].equal(goals)):
             with own_settings(grad=False, device=goals.device):
-                seen = self.sensor.observe(goals)
+                seen = self.task.units.outward(self.sensed(self.sensor, goals))
                 if self._goals:
                     kept, which = (goals[:, None, :4] == self._goals[0][:, :4]).all((2, 3)).max(1)
                     seen = self._goals[1][which].where(kept[:, None, None], seen)

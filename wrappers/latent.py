@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from plasticine_srl_envs.envs.episodes import cloud_space
 from plasticine_srl_envs.sensors import TrackedPoints
 from plasticine_srl_envs.support import limits
 from plasticine_srl_envs.support.isolation import own_settings, seeded
@@ -143,11 +144,12 @@ class KeypointObservation(LatentObservation):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        keypoints = spaces.Box(0, 1, (KEYPOINTS, 3), np.float32)
+        keypoints = cloud_space(self.task, KEYPOINTS)
         self.input_spaces |= {key: keypoints for key in ("points", "goal") if key in self.input_spaces}
 
     def privileged(self, state: EpisodeState) -> Batch:
-        return {"points": state.keypoints} | ({"goal": state.goals.keypoints} if state.goals else {})
+        own = {"points": state.keypoints} | ({"goal": state.goals.keypoints} if state.goals else {})
+        return {key: self.task.units.outward(places) for key, places in own.items()}
 
     def encode(self, points: Tensor) -> Tensor:
         return points.flatten(1)

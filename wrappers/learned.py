@@ -106,10 +106,10 @@ class LearnedObservation(LatentObservation):
         return self.encoder(self._subset.observe(points) if self._subset else points)
 
     def latent(self, observation: Batch) -> Tensor:
-        return self.encode(self._sensor.observe(observation["points"], self.task.simulator.tools, observation["tools"]))
+        return self.encode(self.sensed(self._sensor, observation["points"], observation["tools"]))
 
     def goal_latent(self, goal: Tensor) -> Tensor:
-        seen = self._goal_sensor.observe(goal)
+        seen = self.sensed(self._goal_sensor, goal)
         return self.encode(at_least(self._subset.n_points, seen) if self._subset else seen)
 
     def _identity(self, arguments: dict[str, Any]) -> dict[str, Any]:

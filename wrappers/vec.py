@@ -1,5 +1,7 @@
 """Wrappers of a Stable-Baselines3 `VecEnv` that make a task one which a critic can learn."""
 
+from typing import Any
+
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
@@ -68,3 +70,24 @@ class VecClock(VecEnvWrapper):
             infos[index] = infos[index] | {"terminal_observation": last, "TimeLimit.truncated": False}
         self._taken[dones] = 0
         return self.shown(np.asarray(observations), self._taken), rewards, dones, infos
+
+
+class VecUnitActions(VecEnvWrapper):
+    """Takes actions from −1 to 1. PPO's noise is of that size, whatever the env's bounds are."""
+
+    def __init__(self, venv: VecEnv) -> None:
+        super().__init__(venv, action_space=spaces.Box(-1, 1, venv.action_space.shape, np.float32))
+
+    def reset(self) -> VecEnvObs:
+        return self.venv.reset()
+
+    def inner(self, actions: np.ndarray) -> np.ndarray:
+        """As the inner env takes them."""
+        space: Any = self.venv.action_space
+        return (space.high + space.low) / 2 + actions * ((space.high - space.low) / 2)
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self.venv.step_async(self.inner(actions))
+
+    def step_wait(self) -> VecEnvStepReturn:
+        return self.venv.step_wait()

@@ -8,10 +8,10 @@ import torch
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
-from ..pointcloud.arrays import to_numpy
+from ..pointcloud.arrays import as_tensor, to_numpy
 from ..rendering.camera import Camera
 from ..support.isolation import own_settings
-from ..tasks.scene import check_keys
+from ..tasks.sections import check_keys
 from ..tasks.state import EpisodeState
 from ..tasks.task import Task, Transition
 
@@ -19,6 +19,8 @@ METADATA: dict[str, Any] = {"render_modes": ["rgb_array", "depth_array"], "rende
 _OPTIONS = ("points", "tools", "material", "goal", "episode", "state", "reset_mask")
 #: Chopsticks may open without limit, but would need 50,000 steps to get this far.
 _WIDEST_GAP = 1000.0
+#: Of a place in metres, as float32.
+_ROUNDING = 1e-6
 
 Observations = dict[str, np.ndarray]
 
@@ -34,22 +36,28 @@ def task_for(task: Any, episode_steps: int | None, settings: Mapping[str, Any]) 
     return task if episode_steps in (None, task.episode_steps) else task.lasting(episode_steps or 0)
 
 
+def cloud_space[S: spaces.Box](task: Task, n: int, kind: type[S] = spaces.Box) -> S:  # type: ignore[assignment]
+    return kind(*(np.tile(each, (n, 1)) for each in _with_room(task, task.units.corners)))
+
+
+def _with_room(task: Task, bounds: np.ndarray) -> np.ndarray:
+    return (np.sort(bounds, 0) + np.array([[-_ROUNDING], [_ROUNDING]]) * task.units.is_si).astype(np.float32)
+
+
 def observation_space(task: Task) -> spaces.Dict:
-    bounds = [
-        bound
-        for tool in task.simulator.tools
-        for bound in [(0, 1)] * 3 + [(-1, 1)] * 4 + [(0, _WIDEST_GAP)] * len(tool.joints)
-    ]
-    low, high = np.array(bounds, np.float32).T
-    parts = {"points": spaces.Box(0, 1, (task.n_particles, 3), np.float32), "tools": spaces.Box(low, high)}
+    tools = task.simulator.tools
+    bounds = [bound for tool in tools for bound in [(0, 1)] * 3 + [(-1, 1)] * 4 + [(0, _WIDEST_GAP)] * len(tool.joints)]
+    low, high = _with_room(task, task.units.tools_outward(np.array(bounds, float).T, tools))
+    parts = {"points": cloud_space(task, task.n_particles), "tools": spaces.Box(low, high)}
     if task.observes_goal:
-        parts |= {"goal": spaces.Box(0, 1, (task.n_particles, 3), np.float32)} if task.has_target else {}
+        parts |= {"goal": cloud_space(task, task.n_particles)} if task.has_target else {}
         parts["time"] = spaces.Box(0, 1, (1,), np.float32)
     return spaces.Dict(**parts)  # type: ignore[arg-type]
 
 
 def action_space(task: Task) -> spaces.Box:
-    return spaces.Box(-1, 1, (task.action_size,), np.float32)
+    limits = task.scene.action_limits.astype(np.float32)
+    return spaces.Box(-limits, limits)
 
 
 class Episodes:
@@ -110,6 +118,8 @@ class Episodes:
 
     @own_settings(grad=False)
     def step(self, actions: Any, running: np.ndarray | bool = True) -> Transition:
+        if self.task.units.is_si and (given := as_tensor("action", actions)).shape[1:] == (self.task.action_size,):
+            actions = given / given.new_tensor(self.task.scene.action_limits)
         transition = self.task.advance(self.state, actions, running=running, info=True)
         self._state, self.infos = transition.state, transition.info
         return transition

@@ -45,7 +45,7 @@ class PlasticineEnv(gym.Env):
         **settings: Any,
     ) -> None:
         self.task = episodes.task_for(task, _asked_of_gymnasium() or max_episode_steps, settings)
-        self.render_mode, self.camera = render_mode, camera_for(self.task.scene.camera, camera)
+        self.render_mode, self.camera = render_mode, camera_for(self.task.scene.camera, camera, self.task.units)
         self.observation_space = episodes.observation_space(self.task)
         self.action_space = episodes.action_space(self.task)
         self._episodes = Episodes(self.task, 1, render_mode)

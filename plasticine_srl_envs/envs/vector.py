@@ -35,7 +35,7 @@ class PlasticineVectorEnv(VectorEnv):
         self.num_envs = self.task.check_batch("num_envs", num_envs)
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
-        self.render_mode, self.camera = render_mode, camera_for(self.task.scene.camera, camera)
+        self.render_mode, self.camera = render_mode, camera_for(self.task.scene.camera, camera, self.task.units)
         self.single_observation_space = episodes.observation_space(self.task)
         self.single_action_space = episodes.action_space(self.task)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)

@@ -4,7 +4,7 @@ import math
 
 from .resolution import Resolution
 from .terms import Scalar, Tensor, absolute, clamp, gradient, length, maximum, minimum, polynomial, where
-from .tools import Motion, Pose, Tool
+from .tools import Tool
 
 #: A node with less mass than this, counted in particles, is empty. It is PlasticineLab's 10⁻¹² at its particles' mass.
 _EMPTY = 1e-12 / 2.0**-14
@@ -36,7 +36,7 @@ def collide(
     normal = gradient(distance, point)
     normal = normal * (1 / length(normal))
 
-    relative = u - Motion.of(motion).at(point - Pose.of(pose).position)
+    relative = u - tool.velocity(pose, motion, point)
     approach = relative @ normal
     pressing = (approach - absolute(approach)) / 2  # min(approach, 0). Material at rest often sits right on its kink.
     sliding = relative - pressing * normal

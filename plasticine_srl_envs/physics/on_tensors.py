@@ -20,8 +20,15 @@ def apply[A: (torch.Tensor, np.ndarray)](equation: Callable[..., Any], *vectors:
         if isinstance(first, np.ndarray)
         else (torch, first.new_tensor, torch.broadcast_tensors)
     )
+
+    def lookup(table: tracing.Table, index: Any) -> Any:
+        inside = library.nan_to_num(index).clip(0, len(table.values) - 1)
+        if isinstance(first, np.ndarray):
+            return table.values[np.asarray(inside, int)].astype(first.dtype)
+        return torch.from_numpy(table.values).to(first.device)[inside.long()].to(first)
+
     operations = {name: getattr(library, name) for name in ("sqrt", "floor", "where")}
-    operations |= {**tracing.ARITHMETIC, "input": lambda x: x, "constant": constant}
+    operations |= {**tracing.ARITHMETIC, "input": lambda x: x, "lookup": lookup, "constant": constant}
     entries = [
         list(v.unbind(-1)) if isinstance(v, torch.Tensor) else [v[..., i] for i in range(v.shape[-1])] for v in vectors
     ]

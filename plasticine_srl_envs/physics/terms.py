@@ -12,6 +12,7 @@ import numpy as np
 
 from .compiler.adjoints import gradient as gradient
 from .compiler.tracing import Scalar as Scalar
+from .compiler.tracing import Table as Table
 from .compiler.tracing import Tensor as Tensor
 from .compiler.tracing import elementwise
 from .compiler.tracing import where as where

@@ -5,25 +5,25 @@ gradients follow from that.
 """
 
 import itertools
+import math
 from typing import Annotated, Any, ClassVar, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from . import rotations
 from .material import IDENTITY
 from .resolution import Resolution
 from .terms import Scalar, Tensor, absolute, array, clamp, length, maximum, minimum
-
-Size = Annotated[float, Field(gt=0, le=1)]
-Coordinate = Annotated[float, Field(ge=0, le=1)]
-Point = tuple[Coordinate, Coordinate, Coordinate]
+from .units import CUBE, Point, Sizes, Units, units_of
+from .units import Size as Size
 
 #: Every tool class by the name that task files use: its own, in lower case.
 SHAPES: dict[str, type["Tool"]] = {}
 
 
 class ToolState(NamedTuple):
-    """Where a tool is. The quaternion is (w, x, y, z). Only chopsticks have a joint, their gap."""
+    """Where a tool is. The quaternion is (w, x, y, z). Chopsticks and a gripper have a joint, their gap."""
 
     position: Any
     quaternion: Any
@@ -48,14 +48,14 @@ class Pose(NamedTuple):
 
 
 class Motion(NamedTuple):
-    """How fast a tool moves and turns. Joints are no part of it, as in PlasticineLab."""
+    """How fast a tool moves and turns. A tool may put more values after these, for its own `velocity`."""
 
     velocity: Tensor
     spin: Tensor
 
     @classmethod
     def of(cls, values: Tensor) -> "Motion":
-        return cls(values[:3], values[3:].reshape(3, 3))
+        return cls(values[:3], values[3:12].reshape(3, 3))
 
     def at(self, offset: Tensor) -> Tensor:
         """The velocity of the tool's point that lies this far from its position."""
@@ -76,14 +76,43 @@ class Tool(BaseModel):
     friction: Annotated[float, Field(ge=0)] = 0.9
     lower: Point = (0.0, 0.0, 0.0)
     upper: Point = (1.0, 1.0, 1.0)
+    #: Whether its action's triples are along x, y and z of a file that has z up.
+    z_up: Annotated[bool, Field(repr=False)] = False
 
     action_sizes: ClassVar[tuple[int, ...]] = (0, 3, 6)
     #: Whether the first three values of its action move it along x, y and z.
     translates: ClassVar[bool] = True
+    #: Which values of its action are lengths. The others are angles.
+    lengths: ClassVar[tuple[int, ...]] = (0, 1, 2, 6)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         SHAPES[cls.__name__.lower()] = cls
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_z_up(cls, fields: Any, info: ValidationInfo) -> Any:
+        """The cube's z is then −y, so each bound takes its y from the other."""
+        if not ((units := units_of(info)).z_up and isinstance(fields, dict)):
+            return fields
+        corners = units.corners.tolist()
+        lower, upper = fields.get("lower", corners[0]), fields.get("upper", corners[1])
+        if all(isinstance(each, list) and len(each) == 3 for each in (lower, upper)):
+            lower, upper = [lower[0], upper[1], lower[2]], [upper[0], lower[1], upper[2]]
+        return fields | {"lower": lower, "upper": upper, "z_up": True}
+
+    @field_validator("action_scale")
+    @classmethod
+    def _in_the_cube(cls, scales: tuple[float, ...], info: ValidationInfo) -> tuple[float, ...]:
+        return tuple(np.divide(scales, cls._action_units(len(scales), units_of(info))).tolist())
+
+    @classmethod
+    def _action_units(cls, size: int, units: Units) -> list[float]:
+        return [units.size if index in cls.lengths else 1.0 for index in range(size)]
+
+    def action_limits(self, units: Units = CUBE) -> list[float]:
+        """`action_scale` as the file has it."""
+        return np.multiply(self.action_scale, self._action_units(len(self.action_scale), units)).tolist()
 
     @model_validator(mode="after")
     def _check(self) -> "Tool":
@@ -98,6 +127,10 @@ class Tool(BaseModel):
     def joints(self) -> tuple[float, ...]:
         """The joints' values at the start."""
         return ()
+
+    @property
+    def joint_limits(self) -> list[tuple[float, float]]:
+        return [(start, math.inf) for start in self.joints]
 
     @property
     def state_size(self) -> int:
@@ -127,6 +160,13 @@ class Tool(BaseModel):
             state = state._replace(quaternion=rotations.compose(rotations.small_turn(delta[3:]), state.quaternion))
         return self.translate(state, delta[:3])
 
+    def delta(self, action: Tensor) -> Tensor:
+        """What an action does in a step, along the cube's axes."""
+        delta = action * array(self.action_scale)
+        for y in range(1, min(len(delta), 6), 3) if self.z_up and self.translates else ():
+            delta[y], delta[y + 1] = delta[y + 1], -delta[y]
+        return delta
+
     def translate(self, state: ToolState, by: Tensor) -> ToolState:
         return state._replace(position=clamp(state.position + by, array(self.lower), array(self.upper)))
 
@@ -147,11 +187,15 @@ class Tool(BaseModel):
             nearest = minimum(nearest, other)
         return nearest
 
+    def velocity(self, pose: Tensor, motion: Tensor, point: Tensor) -> Tensor:
+        """Of the tool at a point of the world. Joints add nothing, as in PlasticineLab."""
+        return Motion.of(motion).at(point - Pose.of(pose).position)
+
     def advance(self, r: Resolution, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """One substep: the next state, the pose before it, and the motion between them."""
         before = after = ToolState.of(state)
         if len(action):
-            after = self.move(before, clamp(action, -1, 1) * array(self.action_scale) / r.substeps)
+            after = self.move(before, self.delta(clamp(action, -1, 1)) / r.substeps)
         spin = rotations.matrix(after.quaternion) @ rotations.matrix(before.quaternion).T - IDENTITY
         return _flat(after), self.pose(state), _flat(Motion(after.position - before.position, spin)) / r.dt
 
@@ -246,7 +290,7 @@ class Cylinder(Tool):
 
 
 class Box(Tool):
-    half_extents: tuple[Size, Size, Size]
+    half_extents: Sizes
 
     def shape(self, p: Tensor) -> Scalar:
         return _extrusion(absolute(p) - array(self.half_extents))
@@ -277,6 +321,7 @@ class RollingPin(Capsule):
 
     action_sizes = (0, 3)
     translates = False
+    lengths = (2,)
 
     @property
     def reach(self) -> float:

@@ -31,16 +31,8 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray:
 
 
 def check_cloud(name: str, points: np.ndarray) -> np.ndarray:
-    """`points`, if they are a cloud (n, 3) inside the world."""
+    """`points`, if they are a cloud (n, 3)."""
     if points.ndim != 2 or points.shape[1] != 3:
         raise ValueError(f"{name} must have shape (n, 3), not {points.shape}.")
     limits.count(f"The number of points in {name}", len(points), limits.CLOUD_POINTS)
-    check_inside(name, float(points.min()), float(points.max()))
     return points
-
-
-def check_inside(name: str, lowest: float, highest: float) -> None:
-    if lowest < -1e-6 or highest > 1 + 1e-6:
-        raise ValueError(
-            f"{name} reaches from {lowest:.4g} to {highest:.4g}, outside the unit cube; move or scale it into 0 to 1."
-        )

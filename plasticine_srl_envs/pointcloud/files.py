@@ -9,6 +9,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
@@ -30,6 +31,8 @@ def read_array(path: Path) -> np.ndarray:
     limits.file(path, "cloud or target file", limits.CLOUD_FILE_BYTES)
     if (read := _READERS.get(path.suffix.lower())) is None:
         raise ValueError(f"{path} is not a kind of file that can be read; save it as one of {', '.join(_READERS)}.")
+    if (library := {".ply": "trimesh", ".pcd": "pypcd4"}.get(path.suffix.lower())) and not find_spec(library):
+        raise ValueError(f"Reading {path} needs an extra: pip install 'plasticine-srl-envs[scans]'.")
     try:
         array = read(path)
         if not array.size:
@@ -213,3 +216,4 @@ def _table(path: Path) -> np.ndarray:
 
 _READERS: dict[str, Callable[[Path], np.ndarray]] = {".npy": _npy, ".npz": _npz, ".ply": _ply, ".pcd": _pcd}
 _READERS |= dict.fromkeys((".csv", ".tsv", ".txt", ".xyz", ".xyzn", ".xyzrgb", ".asc", ".pts"), _table)
+SUFFIXES = tuple(_READERS)

@@ -15,6 +15,7 @@ from ..storage.datasets import Dataset
 from ..support import devices, imports, limits
 from ..support.isolation import own_settings, seeded
 from ..tasks.scene import World
+from ..tasks.sections import within
 from . import methods, registry
 from .encoder import Description, Encoder, can_decode, decoder_kind, decoder_weights, stored_weights
 from .methods import Context, Method, MethodSettings
@@ -149,7 +150,10 @@ def _like(settings: Training) -> Tensor:
 
 
 def _simulator(dataset: Dataset, like: Tensor) -> Simulator:
-    return World(**dataset.description["world"]).simulator(dataset.description["softness"], like.dtype, like.device)
+    world = within(
+        "dataset.json: world", World, dataset.description["world"], {"folder": dataset.folder, "is_stored": True}
+    )
+    return world.simulator(dataset.description["softness"], like.dtype, like.device)
 
 
 def context_for(dataset: Dataset, encoder: Encoder, settings: Training, own: MethodSettings | None = None) -> Context:

@@ -47,6 +47,11 @@ def write_json(path: Path, content: Any) -> None:
     write_bytes(path, (json.dumps(content, indent=2) + "\n").encode())
 
 
+def as_text_cell(text: str) -> str:
+    """For a CSV file. A spreadsheet would take some names for formulas."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def header(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
     return {"format": kind, "version": VERSIONS[kind], **content}
 

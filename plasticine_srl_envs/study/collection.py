@@ -16,7 +16,7 @@ from torch import Tensor
 from ..agents import TrajectoryOptimizer
 from ..agents.chain import Chain
 from ..agents.rollout import Rollout, roll_out
-from ..storage import datasets, runs
+from ..storage import datasets, files, runs
 from ..storage.datasets import Episode
 from ..support import devices, footprints, limits, memory
 from ..support.reporting import Reporter
@@ -85,7 +85,7 @@ def collect(
                     "add --overwrite to collect anew."
                 )
             plan = {"variants": variants, "collection": dataclasses.asdict(settings), "groups": groups}
-            datasets.write_description(folder, describe(first) | plan)
+            datasets.write_description(folder, describe(first, folder) | plan)
         # A dataset goes on as it was laid out. The first release had five episodes a group, and variants in turn.
         groups = [
             {"variant": variants[index % len(variants)], "episodes": splits.EPISODES_IN_GROUP} | group
@@ -97,14 +97,15 @@ def collect(
     return folder
 
 
-def describe(first: Task) -> dict[str, Any]:
-    """What a dataset's description says of the task."""
+def describe(first: Task, folder: Path) -> dict[str, Any]:
+    """What the description of a dataset in a folder says of the task."""
+    copies = {files.file_digest(path): path.relative_to(folder).as_posix() for path in folder.glob("inputs/*")}
     return {
         "task": first.file.identity,
         "n_particles": first.n_particles,
         "particle_mass": first.particle_mass,
         "softness": first.softness,
-        "world": first.scene.world_as_written(),
+        "world": first.scene.world_as_written(copies),
         "camera": first.scene.camera.model_dump(),
         "volume": first.scene.volume,
         "window_steps": WINDOW_STEPS,

@@ -118,7 +118,7 @@ def some_windows(dataset: Dataset, split: str, horizon: int, most: int | None) -
 @torch.no_grad()
 def _latents(chain: Chain, points: Tensor, tools: Tensor) -> Tensor:
     """What a policy would see of the material."""
-    return chain.transform({"points": points, "tools": tools.to(points)})[:, : -tools.shape[1]]
+    return chain.transform(chain.task.seen(points, tools))[:, : -tools.shape[1]]
 
 
 def _raw(chain: Chain, latents: Tensor) -> Tensor:

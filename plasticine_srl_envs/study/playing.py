@@ -29,6 +29,8 @@ class Played(NamedTuple):
     #: The last one.
     info: dict[str, Any]
     frames: list[Any]
+    #: The tools' state at the start and after each step (steps + 1, k).
+    path: np.ndarray
 
 
 def steps(env: Any, act: Actor, seed: int, episode: int | None = None) -> Iterator[Step]:
@@ -58,6 +60,7 @@ def actor(policy: Any, env: Any, seed: int, noise: float = 0.0) -> Actor:
             action = space.sample()
         elif hasattr(policy, "predict"):
             action, state = policy.predict(observation, state, np.array([not taken]), deterministic=True)
+            action = clock.inner(action) if clock else action
         else:
             action = policy(observation)
         return np.float32(action + rng.normal(0, noise, np.shape(action))).clip(space.low, space.high)
@@ -73,8 +76,9 @@ def replayer(actions: np.ndarray, env: Any) -> Actor:
 
 def play_episode(env: Any, policy: Any, seed: int = 0, episode: int | None = None) -> Played:
     """With no exploration noise, or with random actions if there is no policy. Frames are drawn if the env renders."""
-    frames, total = [], 0.0
+    frames, path, total = [], [], 0.0
     for step in steps(env, actor(policy, env, seed), seed, episode):
         frames.append(env.unwrapped.render())
+        path.append(env.unwrapped.last_observation["tools"])
         total += step.reward
-    return Played(total, step.info, frames)
+    return Played(total, step.info, frames, np.stack(path))

@@ -12,6 +12,8 @@ from ..agents.callbacks import Reporting
 from ..storage import files, runs, tensors
 from ..support import limits
 from ..support.reporting import Reporter
+from ..tasks import paths
+from ..tasks.paths import PATH
 from . import pictures
 from .playing import play_episode
 from .recipes import Recipe
@@ -47,7 +49,7 @@ def learn(
     agent.learn(0)  # A task with nothing to learn is refused before anything is written.
     record = {"episodes": episodes, "envs": envs, **agent.arguments}
     weights = [LAST, *([_zip_name(agent)] if isinstance(agent, TD3Agent) else [])]
-    outputs = [*weights, *[BEST] * keep_best, *_REPORTS]
+    outputs = [*weights, *[BEST] * keep_best, *[PATH] * (verb == "optimize"), *_REPORTS]
     with recipe.open_run(out, verb, record, overwrite, outputs=outputs) as folder:
         if finished := runs.results(folder):
             return finished
@@ -84,6 +86,8 @@ def _show(agent: Agent, recipe: Recipe, folder: Path) -> dict[str, Any]:
     played = play_episode(recipe.make(render_mode="rgb_array"), agent, **shown)
     pictures.write_video(folder / "episode.gif", played.frames)
     pictures.write_image(folder / "key-frames.png", pictures.key_frames(played.frames))
+    if plans:
+        paths.write(folder / PATH, agent.chains[0].task, played.path)
     if is_tested := varies and not plans:
         outcome = agent.evaluate()
     else:

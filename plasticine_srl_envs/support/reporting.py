@@ -59,6 +59,10 @@ class Reporter:
         self._done += 1
         self.log(**values)
 
+    def finish(self) -> None:
+        """For a job that needed fewer rounds than it might have."""
+        self._bar.update(self._task, total=self._done)
+
     def write(self, values: Mapping[str, float]) -> None:
         """To the log alone."""
         for name, value in values.items():

@@ -3,34 +3,17 @@
 import functools
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
-from scipy.spatial import KDTree
+from pydantic import Field, ValidationInfo, model_validator
 
-from ..physics.resolution import CELLS, Resolution
-from ..physics.tools import Size
-from ..pointcloud.arrays import check_cloud, check_inside
-from ..pointcloud.files import read_array
+from ..physics.resolution import Resolution
+from ..physics.units import Angle, Length, Place, Size, Sizes, units_of
 from .sampling import Even
+from .sections import Model
 
-Vector = tuple[float, float, float]
 Source = np.random.Generator | Even
-
-
-class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    def __eq__(self, other: object) -> bool:
-        """By its fields. Pydantic would first compare the cached properties too, and fail on their arrays."""
-        return isinstance(other, Model) and type(self) is type(other) and self.model_dump() == other.model_dump()
-
-
-def beside_task_file(path: Path, info: ValidationInfo) -> Path:
-    """Paths in a task file are relative to it."""
-    return Path((info.context or {}).get("folder", ".")) / path.expanduser()
 
 
 class Body(Model):
@@ -41,14 +24,14 @@ class Body(Model):
     #: Where it differs from the task's.
     material: dict[str, float] = Field(default_factory=dict)
     #: About how far a smooth random deformation moves it sideways.
-    warp: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    warp: Annotated[Length, Field(ge=0, le=0.5)] = 0.0
     warp_seed: Annotated[int, Field(ge=0)] = 0
     #: Scales it along a level axis, which is z turned by `squeeze_yaw`. It grows alike along the other two.
     squeeze: Annotated[float, Field(ge=0.1, le=10)] = 1.0
     squeeze_yaw: float = 0.0
     #: In degrees, about x, z and y.
     roll: float = 0.0
-    pitch: float = 0.0
+    pitch: Angle = 0.0
     yaw: float = 0.0
     on_floor: bool = False
 
@@ -107,15 +90,15 @@ class Body(Model):
         return center + points @ matrix.T
 
     @model_validator(mode="after")
-    def _in_the_world(self) -> "Body":
+    def _in_the_world(self, info: ValidationInfo) -> "Body":
         center, half_extents = self.bounds()
         reach = self.outline if self._is_changed else np.array([center - half_extents, center + half_extents])
-        check_inside("the body", reach.min(), reach.max())
+        units_of(info).check_inside("the body", reach)
         return self
 
 
 class _Solid(Body):
-    center: Vector
+    center: Place
 
     def half_extents(self) -> np.ndarray:
         raise NotImplementedError
@@ -126,7 +109,7 @@ class _Solid(Body):
 
 class Box(_Solid):
     #: Full widths.
-    size: tuple[Size, Size, Size]
+    size: Sizes
 
     def half_extents(self) -> np.ndarray:
         return np.array(self.size) / 2
@@ -138,14 +121,14 @@ class Box(_Solid):
         return self.center + rng.uniform(-1, 1, (n, 3)) * self.half_extents()
 
 
-def _in_ball(n: int, dimensions: int, rng: Source) -> np.ndarray:
+def in_ball(n: int, dimensions: int, rng: Source) -> np.ndarray:
     directions = rng.normal(size=(n, dimensions))
     return directions / np.linalg.norm(directions, axis=1, keepdims=True) * rng.random((n, 1)) ** (1 / dimensions)
 
 
 def _across_tube(n: int, radius: float, curvature: Any, rng: Source) -> tuple[np.ndarray, np.ndarray]:
     """How far outward and up each point lies. A bend has more material on its outer side."""
-    outward, up = radius * _in_ball(n, 2, rng).T
+    outward, up = radius * in_ball(n, 2, rng).T
     return outward * np.where(rng.random(n) < (1 + outward * curvature) / 2, 1, -1), up
 
 
@@ -159,7 +142,7 @@ class Sphere(_Solid):
         return 4 / 3 * math.pi * self.radius**3
 
     def fill(self, n: int, rng: Source) -> np.ndarray:
-        return self.center + self.radius * _in_ball(n, 3, rng)
+        return self.center + self.radius * in_ball(n, 3, rng)
 
 
 class Cylinder(_Solid):
@@ -175,7 +158,7 @@ class Cylinder(_Solid):
         return math.pi * self.radius**2 * self.height
 
     def fill(self, n: int, rng: Source) -> np.ndarray:
-        x, z = _in_ball(n, 2, rng).T
+        x, z = in_ball(n, 2, rng).T
         return self.center + np.stack([x, 2 * rng.random(n) - 1, z], 1) * self.half_extents()
 
 
@@ -203,7 +186,7 @@ class Rope(_Solid):
     length: Size
     radius: Size
     #: It is cut into as many equal arcs, each of which turns by these degrees toward z.
-    bends: Annotated[tuple[float, ...], Field(min_length=1, max_length=16)] = (0.0,)
+    bends: Annotated[tuple[Angle, ...], Field(min_length=1, max_length=16)] = (0.0,)
 
     @functools.cached_property
     def _axis(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -227,49 +210,6 @@ class Rope(_Solid):
         outward, up = _across_tube(n, self.radius, curvature, rng)
         flat = np.interp(along, fractions, places) - 1j * outward * np.exp(1j * np.interp(along, fractions, heading))
         return self.center + np.stack([flat.real, up, flat.imag], 1)
-
-
-@functools.lru_cache(8)
-def _read(path: Path, *_: int) -> np.ndarray:
-    """The further arguments tell one content of the file from another."""
-    return read_array(path)
-
-
-class Points(Body):
-    """A cloud that fills the body, from a file. Each point is scaled, then offset."""
-
-    file: Path
-    scale: Annotated[float, Field(gt=0)] = 1.0
-    offset: Vector = (0.0, 0.0, 0.0)
-
-    _locate = field_validator("file")(beside_task_file)
-
-    @functools.cached_property
-    def cloud(self) -> np.ndarray:
-        try:
-            status = self.file.stat() if self.file.is_file() else None
-            points = _read(self.file, *((status.st_mtime_ns, status.st_ctime_ns, status.st_size) if status else ()))
-        except OSError as error:
-            raise ValueError(f"{error} Paths are relative to the task file") from None
-        return check_cloud(str(self.file), points * self.scale + self.offset if points.shape[-1:] == (3,) else points)
-
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        low, high = self.cloud.min(0), self.cloud.max(0)
-        return (high + low) / 2, np.maximum(high - low, 1e-9) / 2
-
-    def volume(self) -> float:
-        return len(np.unique((self.cloud * CELLS).astype(int), axis=0)) / CELLS**3
-
-    def fill(self, n: int, rng: Source) -> np.ndarray:
-        cloud = self.cloud
-        points = cloud[np.resize(rng.permutation(len(cloud)), n)]
-        if n > len(cloud):  # Further points fill the gaps between the file's own.
-            spacing = min(float(np.median(KDTree(cloud).query(cloud, [2])[0])), 4 / CELLS)
-            points[len(cloud) :] += spacing * _in_ball(n - len(cloud), 3, rng)
-        return points
-
-
-SHAPES: dict[str, type[Body]] = {body.__name__.lower(): body for body in (Box, Sphere, Cylinder, Ring, Rope, Points)}
 
 
 def shares(bodies: Sequence[Body], n: int) -> np.ndarray:

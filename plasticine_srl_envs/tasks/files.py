@@ -16,7 +16,8 @@ import yaml
 
 from ..support import limits
 from .names import RANDOM_TASKS, TASKS
-from .scene import Scene, suggestion
+from .scene import Scene
+from .sections import suggestion
 from .variants import Variant
 
 VERSION = 1
@@ -116,7 +117,7 @@ def _world_digest(scene: Scene) -> str:
     moves = {"cells", "substeps", "material", "gravity", "floor_friction", "tools", "reference_particles"}
     content = scene.model_dump(include=moves, exclude_defaults=True)
     content["bodies"] = [body.sample(8, np.random.default_rng(0)).round(6).tolist() for body in scene.bodies.values()]
-    return _digest(content)
+    return _digest(content | ({"units": vars(scene.units)} if scene.units.is_si else {}))
 
 
 def _tools(scene: Scene) -> list[Any]:
@@ -127,7 +128,8 @@ def _tools(scene: Scene) -> list[Any]:
         tool = placed.tool
         distances = placed.model_copy(update={"position": (0, 0, 0), "quaternion": (1, 0, 0, 0)}).distances(around)
         tools.append([name, type(tool).__name__, tool.action_scale, distances.round(6).tolist()])
-    return tools
+    units = scene.units
+    return tools + [[units.size, units.center, units.z_up]] * units.is_si
 
 
 def _bodies(scene: Scene) -> list[Any]:
@@ -204,8 +206,8 @@ def _merge(base: Any, changes: Any) -> Any:
     return {key: _merge(own.get(key), value) for key, value in merged.items() if value not in _NULL}
 
 
-def copy(task: TaskFile, folder: Path) -> Path:
-    """Write a task, and the files that it names, into a folder. Returns the new task file."""
+def copy(task: TaskFile, folder: Path, **changes: Any) -> Path:
+    """Write a task, with `changes` to its keys, and the files that it names into a folder. Returns the new file."""
 
     def relocate(value: Any) -> Any:
         if isinstance(value, list):
@@ -223,6 +225,8 @@ def copy(task: TaskFile, folder: Path) -> Path:
         shutil.copyfile(source, folder / copied)
         return copied
 
-    document = {"version": VERSION, "name": task.name} | relocate(task.document)
+    document = {"version": VERSION, "name": task.name} | relocate(
+        _merge(task.document, changes) if changes else task.document
+    )
     (path := folder / "task.yaml").write_text(yaml.safe_dump(document, sort_keys=False), encoding="utf-8")
     return path

@@ -16,6 +16,7 @@ from ..physics import footprints
 from ..physics.footprints import Footprint
 from ..physics.resolution import CELLS, Resolution
 from ..physics.simulator import Simulator
+from ..physics.units import Units
 from ..pointcloud.arrays import as_tensor, check_cloud
 from ..pointcloud.files import read_array
 from ..support.batches import Batch, field
@@ -65,8 +66,8 @@ class Goals(Batch):
         return self.points
 
 
-def read(name: str, goal: Any, r: Resolution) -> np.ndarray:
-    """A cloud (m, 3) or a grid of mass, from an array or a file."""
+def read(name: str, goal: Any, r: Resolution, units: Units) -> np.ndarray:
+    """A cloud (m, 3) in the cube, or a grid of mass, from an array or a file."""
     if isinstance(goal, str | os.PathLike):
         name, array = os.fspath(goal), read_array(Path(goal).expanduser())
     else:
@@ -77,7 +78,8 @@ def read(name: str, goal: Any, r: Resolution) -> np.ndarray:
         return array
     if array.ndim != 2 or array.shape[1] != 3:
         raise ValueError(f"{name} must be a grid {(r.cells,) * 3} or a cloud (n, 3), not of shape {array.shape}.")
-    return check_cloud(name, array)
+    units.check_inside(name, cloud := units.inward(check_cloud(name, array)))
+    return cloud
 
 
 def _occupied(r: Resolution) -> float:

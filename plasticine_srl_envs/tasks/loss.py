@@ -91,6 +91,12 @@ class Terms:
             points = points + at + w * twice + axis.cross(twice, -1)
         return (points - means @ self._keypoints - offsets).norm(dim=-1).mean(-1).double()
 
+    @functools.cached_property
+    def shape(self) -> Tensor:
+        """`distance`, with gradients."""
+        difference = (self._state.probes.shadows(self._state.points) - self._goals.shadows).flatten(1)
+        return difference.norm(dim=1).double() * (3 / difference.shape[1]) ** 0.5
+
     @property
     def distance(self) -> np.ndarray:
         """Between the material's shape and the goal's."""
@@ -100,7 +106,7 @@ class Terms:
 
 @dataclass(frozen=True, eq=False)
 class Loss:
-    """`total` is the weighted sum of `density`, `sdf`, `contact`, `keypoints` and `grip`. `iou` has no gradient."""
+    """`total` is the weighted sum of `density`, `sdf`, `contact`, `keypoints`, `grip` and `shape`."""
 
     total: Tensor
     terms: Terms
@@ -111,6 +117,8 @@ class Loss:
     contact = property(lambda self: self.terms.contact(self.form))
     keypoints = property(lambda self: self.terms.keypoints)
     grip = property(lambda self: self.terms.grip)
+    shape = property(lambda self: self.terms.shape)
+    #: It has no gradient.
     iou = property(lambda self: torch.from_numpy(self.terms.iou).to(self.total))
 
 

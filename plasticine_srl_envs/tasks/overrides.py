@@ -10,9 +10,10 @@ from torch import Tensor
 
 from ..physics.material import PROPERTIES, SOFTEST, YIELD_STRAIN_LIMIT
 from ..physics.resolution import Resolution
-from ..pointcloud.arrays import as_tensor, check_inside
+from ..pointcloud.arrays import as_tensor
 from . import thickness
-from .scene import Scene, check_keys
+from .scene import Scene
+from .sections import check_keys
 from .starts import Start
 
 _FRICTIONS = ("floor_friction", "tool_friction")
@@ -58,27 +59,30 @@ def _axes(value: Any) -> int:
     return 1 + _axes(value[0]) if isinstance(value, list | tuple) and value else getattr(value, "ndim", 0)
 
 
-def points(value: Tensor, r: Resolution) -> Tensor:
-    check_inside("points", *map(float, value.detach().aminmax()))
-    return value.clamp(*r.bounds)
+def points(value: Tensor, scene: Scene) -> Tensor:
+    scene.units.check_inside("points", (own := scene.units.inward(value)).numpy(force=True))
+    return own.clamp(*scene.resolution.bounds)
 
 
 def tools(value: Tensor, scene: Scene) -> Tensor:
     """A tool that starts past one of its limits would jump there, so it is refused."""
-    columns = []
+    columns, units = [], scene.units
+    value, rounding = units.tools_inward(value, scene.shapes), _ROUNDING / min(units.size, 1)
     for name, (position, quaternion, joints) in scene.tool_states(value).items():
         tool = scene.tools[name].tool
-        check_inside(f"tools: the position of '{name}'", *map(float, position.detach().aminmax()))
+        units.check_inside(f"tools: the position of '{name}'", position.numpy(force=True))
         inside = position.clamp(value.new_tensor(tool.lower), value.new_tensor(tool.upper))
-        if (inside - position).abs().max() > _ROUNDING:
-            raise ValueError(
-                f"tools: '{name}' is outside its bounds, lower {list(tool.lower)} and upper {list(tool.upper)}."
-            )
+        if (inside - position).abs().max() > rounding:
+            lower, upper = np.sort(units.outward(np.array([tool.lower, tool.upper])), 0).round(9).tolist()
+            raise ValueError(f"tools: '{name}' is outside its bounds, lower {lower} and upper {upper}.")
         norm = quaternion.norm(dim=1, keepdim=True)
         if (norm < 1e-6).any():
             raise ValueError(f"tools: '{name}' has a zero quaternion; use (1, 0, 0, 0) for no rotation.")
-        if (joints < value.new_tensor(tool.joints) - _ROUNDING).any():
-            raise ValueError(f"tools: '{name}' has a gap below its least, {tool.joints[0]:g}.")
+        for gaps, (least, most) in zip(joints.T, tool.joint_limits, strict=True):
+            if gaps.min() < least - rounding:
+                raise ValueError(f"tools: '{name}' has a gap below its least, {units.length(least)}.")
+            if gaps.max() > most + rounding:
+                raise ValueError(f"tools: '{name}' has a gap above its most, {units.length(most)}.")
         columns += [position, quaternion / norm.where((norm < 0.999) | (norm > 1), 1), joints]
     return torch.cat(columns, 1)
 
@@ -95,6 +99,7 @@ def material(values: Any, start: Start, scene: Scene) -> Start:
         by_name = check_keys(dict(values[key]), names) if isinstance(values[key], Mapping) else {None: values[key]}
         for name, value in by_name.items():
             new = batched(f"material: {key}", value, start.batch, ()).to(old)[:, None]
+            new = new * scene.units.stress if key in ("youngs_modulus", "yield_stress") else new
             old = new.where(owners >= 0 if name is None else owners == names.index(name), old)
         return old
 
@@ -107,16 +112,16 @@ def material(values: Any, start: Start, scene: Scene) -> Start:
         else:
             friction = changed(friction, key, -1 - surfaces, ["floor"])
     properties = torch.stack(columns, -1)
-    _check_material(properties.detach().double(), friction.detach(), scene.resolution)
+    _check_material(properties.detach().double(), friction.detach(), scene.resolution, scene.units.stress)
     for name, placed in scene.tools.items() if "yield_stress" in values else ():
-        thickness.check(name, placed.tool, scene.resolution, properties[..., -1].max().item())
+        thickness.check(name, placed.tool, scene.resolution, properties[..., -1].max().item(), scene.units)
     return start.replace(material=properties, friction=friction)
 
 
-def _check_material(properties: Tensor, friction: Tensor, r: Resolution) -> None:
+def _check_material(properties: Tensor, friction: Tensor, r: Resolution, unit: float) -> None:
     (modulus, ratio, stress), slack = properties.unbind(-1), 1 + _ROUNDING
     for fault, message in [
-        (modulus < SOFTEST, f"youngs_modulus must be at least {SOFTEST:g}"),
+        (modulus < SOFTEST, f"youngs_modulus must be at least {SOFTEST / unit:g}"),
         ((ratio < 0) | (ratio > 0.48 * slack), "poisson_ratio must be from 0 to 0.48"),
         (stress <= 0, "yield_stress must be above zero"),
         (friction < 0, "friction must not be negative"),
@@ -129,7 +134,7 @@ def _check_material(properties: Tensor, friction: Tensor, r: Resolution) -> None
             raise ValueError(f"material: {message}.")
     if (stiffness := (modulus / (1 - 2 * ratio)).max().item()) > r.stiffest * slack:
         raise ValueError(
-            f"material: youngs_modulus / (1 − 2 · poisson_ratio) is {stiffness:.0f}, too stiff for this task's time "
-            f"step, which allows {r.stiffest:.0f}. "
+            f"material: youngs_modulus / (1 − 2 · poisson_ratio) is {stiffness / unit:.0f}, too stiff for this task's "
+            f"time step, which allows {r.stiffest / unit:.0f}. "
             f"Give the task substeps={Resolution.stable(r.cells, stiffness).substeps}."
         )

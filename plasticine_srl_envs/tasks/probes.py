@@ -14,6 +14,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from ..pointcloud.arrays import to_numpy
+from ..pointcloud.chamfer import select
 from ..support.batches import Batch, field
 from . import sampling
 
@@ -72,6 +73,12 @@ class Probes(Batch):
     def places(self, points: Tensor) -> np.ndarray:
         """Where the probes are (batch, PROBES, 3)."""
         return (self._matrix @ to_numpy(points).reshape(-1, 3)).reshape(-1, PROBES, 3)
+
+    def shadows(self, points: Tensor) -> Tensor:
+        """`shadows` of where they are, with gradients."""
+        near = select(points, self.particles.flatten(1)).unflatten(1, (PROBES, -1))
+        places = (self.weights.to(points)[..., None] * near).sum(2)
+        return (points.new_tensor(_AXES) @ places.mT).sort().values @ points.new_tensor(_MEANS)
 
     def keypoints(self, points: Tensor) -> Tensor:
         """(batch, KEYPOINTS, 3)."""

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .scene import suggestion
+from .sections import suggestion
 
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?"
 _FORM = re.compile(rf"(?:\$(\w+)\s*(?:$|\+\s*(?=.)))?(?:({_NUMBER})(?:\s*\.\.(?!\.)\s*({_NUMBER}))?)?")
 #: Where a number may vary. The rest is compiled into kernels, or sets the shapes of spaces.
 _MAY_VARY = re.compile(
-    r"(draws|material|floor_friction|target(?!\.actions\.\d+\.steps))(\..*)?"
+    r"(draws|material(?!\.density)|floor_friction|target(?!\.actions\.\d+\.steps))(\..*)?"
     r"|bodies\..*(?<!\.share)"
-    r"|tools\..*\.(position\.\d|quaternion\.\d|friction)"
+    r"|tools\.(?!.*\.fingers\.).*\.(position\.\d|quaternion\.\d|friction)"
 )
 
 

@@ -1,6 +1,5 @@
 """What a task file may say. docs/task-files.md is the reference."""
 
-import difflib
 import functools
 import math
 from collections.abc import Iterable, Mapping
@@ -10,113 +9,93 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 from pydantic import (
-    BaseModel,
     BeforeValidator,
     Field,
     SerializeAsAny,
+    TypeAdapter,
     ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from ..physics import tools as tool_shapes
 from ..physics.material import PROPERTIES, SOFTEST, YIELD_STRAIN_LIMIT
 from ..physics.on_tensors import apply
 from ..physics.resolution import CELLS, Resolution
 from ..physics.simulator import Simulator
-from ..physics.tools import Point, Tool, Tools, ToolState
+from ..physics.tools import Tools, ToolState
+from ..physics.units import CUBE, Acceleration, Length, Place, Point, Shift, Units, units_of
 from ..rendering.camera import Camera
 from ..support import limits
-from . import bodies as body_shapes
-from .bodies import Body, Model, Vector, beside_task_file
+from .bodies import Body, Box, Cylinder, Ring, Rope, Sphere
+from .from_files import MeshBody, Points, Scan
+from .gripper import Placed
 from .names import EPISODE_STEPS
 from .probes import KEYPOINTS
+from .sections import Section, beside_task_file, by_shape, check_keys, explain, keys_of, within
 
-_MOST_SUBSTEPS = 400
-
-
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    choices = list(choices)
-    close = difflib.get_close_matches(word, choices, 1)
-    return f"did you mean '{close[0]}'?" if close else f"use one of {', '.join(choices)}"
+_BODIES = {body.__name__.lower(): body for body in (Box, Sphere, Cylinder, Ring, Rope, Points, Scan)} | {
+    "mesh": MeshBody
+}
+MOST_SUBSTEPS = 400
 
 
-def _by_shape(shapes: Mapping[str, type[BaseModel]], others: Iterable[str] = ()) -> BeforeValidator:
-    """Build the class that the key `shape` names. `others` are further keys that may stand beside its own."""
+class _Orbit(Section, extra="allow"):
+    """A camera's keys that have units."""
 
-    def build(value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, BaseModel):
-            return value
-        if not isinstance(value, dict) or "shape" not in value:
-            raise ValueError(f"needs a 'shape' and its sizes; the shapes are {', '.join(shapes)}")
-        fields = dict(value)
-        name = str(fields.pop("shape")).lower().replace("_", "").replace(" ", "")
-        if name not in shapes:
-            raise ValueError(f"unknown shape '{value['shape']}'; {suggestion(name, shapes)}")
-        check_keys(fields, [*shapes[name].model_fields, *others])
-        return shapes[name].model_validate(fields, context=info.context)
+    look_at: Place | None = None
+    distance: Length | None = None
 
-    return BeforeValidator(build)
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, value: Any) -> Any:
+        return check_keys(value, Camera.model_fields)
 
 
-def check_keys(given: Any, known: Iterable[str]) -> Any:
-    known = list(known)
-    for key in given if isinstance(given, dict) else ():
-        if key not in known:
-            raise ValueError(f"unknown key '{key}'; {suggestion(key, known)}")
-    return given
+def _camera_keys(keys: Any, units: Units) -> Any:
+    if not isinstance(keys, Mapping):
+        return keys
+    return _Orbit.model_validate(dict(keys), context={"units": units}).model_dump(exclude_unset=True)
 
 
-def explain(error: ValidationError) -> str:
-    """The first fault, as one line: the key, and what to do."""
-    fault = error.errors()[0]
-    keys = [str(key) for index, key in enumerate(fault["loc"]) if (index, key) != (2, "tool")]
-    message = fault["msg"].removeprefix("Value error, ")
-    if fault["type"] == "missing":
-        message = "has too few values" if isinstance(fault["loc"][-1], int) else "is missing; add it"
-        keys = keys[:-1] if isinstance(fault["loc"][-1], int) else keys
-    elif fault["type"] in ("dict_type", "model_type"):
-        message = "must be 'name: value' entries, not a list or a single value"
-    elif fault["type"] == "tuple_type":
-        message = "must be a list in brackets, such as [0.5, 0.1, 0.5]"
-    elif fault["type"] != "value_error" and isinstance(fault["input"], str | int | float):
-        message += f", not {fault['input']!r:.40}"
-    return ": ".join(filter(None, [".".join(keys), message]))
-
-
-def camera_for(own: Camera, camera: Camera | Mapping[str, Any] | None) -> Camera:
-    """A camera as given, or the task's own with some changes."""
+def camera_for(own: Camera, camera: Camera | Mapping[str, Any] | None, units: Units) -> Camera:
+    """A camera as given, or the task's own with some changes, which are in the task's units."""
     try:
-        return camera if isinstance(camera, Camera) else own.moved(**(camera or {}))
+        return camera if isinstance(camera, Camera) else own.moved(**_camera_keys(camera or {}, units))
     except ValidationError as error:
         raise ValueError(f"camera: {explain(error)}") from None
 
 
-class _Section(Model):
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, value: Any) -> Any:
-        return check_keys(value, cls.model_fields)
-
-
 _Count = Annotated[int, BeforeValidator(lambda value: float(value) if isinstance(value, str) else value), Field(ge=1)]
-_Bodies = Annotated[dict[str, Annotated[SerializeAsAny[Body], _by_shape(body_shapes.SHAPES)]], Field(max_length=64)]
+_Bodies = Annotated[dict[str, Annotated[SerializeAsAny[Body], by_shape(_BODIES)]], Field(max_length=64)]
 
 
-class Material(_Section):
-    youngs_modulus: Annotated[float, Field(ge=SOFTEST)] = 5000.0
+class Material(Section):
+    youngs_modulus: Annotated[float, Field(gt=0)] = 5000.0
     poisson_ratio: Annotated[float, Field(ge=0, le=0.48)] = 0.2
     yield_stress: Annotated[float, Field(gt=0)] = 50.0
 
+    @field_validator("youngs_modulus", "yield_stress")
+    @classmethod
+    def _in_the_cube(cls, value: float, info: ValidationInfo) -> float:
+        units = units_of(info)
+        if info.field_name == "youngs_modulus" and value * units.stress < SOFTEST:
+            advice = "; or raise step_duration, or lower time_scale" * units.is_si
+            raise ValueError(f"must be at least {math.ceil(SOFTEST / units.stress)}, not {value:g}{advice}")
+        return value * units.stress
+
     @model_validator(mode="after")
-    def _within_reach(self) -> "Material":
+    def _within_reach(self, info: ValidationInfo) -> "Material":
+        unit = units_of(info).stress
         if self.yield_stress > (most := YIELD_STRAIN_LIMIT * self.youngs_modulus / (1 + self.poisson_ratio)):
             raise ValueError(
-                f"yield_stress {self.yield_stress:g} allows more elastic strain than the model holds; "
-                f"at this youngs_modulus use at most {math.floor(most)}"
+                f"yield_stress {self.yield_stress / unit:g} allows more elastic strain than the model holds; "
+                f"at this youngs_modulus use at most {math.floor(most / unit)}"
             )
         return self
+
+    def as_written(self, units: Units) -> dict[str, float]:
+        return {name: value if name == "poisson_ratio" else value / units.stress for name, value in vars(self).items()}
 
     @property
     def stiffness(self) -> float:
@@ -128,28 +107,10 @@ class Material(_Section):
         return [getattr(self, name) for name in PROPERTIES]
 
 
-class PlacedTool(Model):
-    """A tool and where it starts. A file gives the keys of both side by side."""
+class PlacedTool(Placed):
+    """A tool and where it starts."""
 
-    tool: Annotated[SerializeAsAny[Tool], _by_shape(tool_shapes.SHAPES, ["position", "quaternion"])]
     position: Point
-    quaternion: tuple[float, float, float, float] = (1.0, 0.0, 0.0, 0.0)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _separate(cls, value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        placement = {key: value[key] for key in ("position", "quaternion") if key in value}
-        return placement | {"tool": {key: item for key, item in value.items() if key not in placement}}
-
-    @field_validator("quaternion")
-    @classmethod
-    def _unit(cls, q: tuple[float, ...]) -> tuple[float, ...]:
-        if (norm := math.hypot(*q)) < 1e-6:
-            raise ValueError("a zero quaternion is no rotation; write [1, 0, 0, 0] for none")
-        # PlasticineLab starts its rolling pin at (.707, .707, 0, 0), so a length that close to one stays.
-        return q if 0.999 <= norm <= 1 else tuple(value / norm for value in q)
 
     @model_validator(mode="after")
     def _within_bounds(self) -> "PlacedTool":
@@ -166,18 +127,18 @@ class PlacedTool(Model):
         pose = self.tool.pose(np.array(self.state))
         return apply(lambda point: self.tool.piece_distances(pose, point), points)
 
-    def as_written(self) -> dict[str, Any]:
-        return {"shape": type(self.tool).__name__, **self.tool.model_dump(), **self.model_dump(exclude={"tool"})}
+    def as_written(self, copies: Mapping[str, str]) -> dict[str, Any]:
+        return self._side_by_side(self.model_dump(context=copies))
 
 
-class Stroke(_Section):
+class Stroke(Section):
     """One action, held for some steps."""
 
     steps: Annotated[_Count, Field(le=200)]
     action: tuple[Annotated[float, Field(ge=-1, le=1)], ...]
 
 
-class Target(_Section):
+class Target(Section):
     """A recipe for the goal: shapes, the task's own bodies with some changes, the end state of some actions, or a file
     with a grid or a cloud."""
 
@@ -198,16 +159,16 @@ class Target(_Section):
 _Weight = Annotated[float, Field(ge=0)]
 
 
-class Grip(_Section):
+class Grip(Section):
     """The point `at` of a tool, in its own frame, should be at the mean of some keypoints plus `offset`."""
 
     tool: str
     keypoints: Annotated[tuple[Annotated[int, Field(ge=0, lt=KEYPOINTS)], ...], Field(min_length=1)]
-    offset: Vector = (0.0, 0.0, 0.0)
-    at: Vector = (0.0, 0.0, 0.0)
+    offset: Shift = (0.0, 0.0, 0.0)
+    at: Shift = (0.0, 0.0, 0.0)
 
 
-class Weights(_Section):
+class Weights(Section):
     """Of each term of the loss. The defaults are PlasticineLab's."""
 
     density: _Weight = 10.0
@@ -215,18 +176,26 @@ class Weights(_Section):
     contact: _Weight = 1.0
     keypoints: _Weight = 0.0
     grip: _Weight = 0.0
+    shape: _Weight = 0.0
 
 
-class World(_Section):
+class World(Section):
     """All that the motion depends on, apart from the state."""
 
     cells: Annotated[_Count, Field(ge=16, le=128)] = CELLS
     #: By default the fewest that are stable.
-    substeps: Annotated[_Count, Field(le=_MOST_SUBSTEPS)] | None = None
+    substeps: Annotated[_Count, Field(le=MOST_SUBSTEPS)] | None = None
     material: Material = Material()
-    gravity: Vector = (0.0, -30.0, 0.0)
+    gravity: Acceleration = (0.0, -30.0, 0.0)
     floor_friction: Annotated[float, Field(ge=0)] = 1.5
     tools: Annotated[dict[str, PlacedTool], Field(max_length=16)]
+    #: Those of its file. All the rest is in the simulator's.
+    units: Annotated[Units, Field(repr=False, default=CUBE, validate_default=True)]
+
+    @field_validator("units")
+    @classmethod
+    def _of_file(cls, _: Units, info: ValidationInfo) -> Units:
+        return units_of(info)
 
     @field_validator("tools")
     @classmethod
@@ -241,8 +210,13 @@ class World(_Section):
     @model_validator(mode="after")
     def _stable(self) -> "World":
         stiffest = max(self._materials(), key=lambda material: material.stiffness)
-        if (needed := Resolution.stable(self.cells, stiffest.stiffness).substeps) > _MOST_SUBSTEPS:
-            nu, most = stiffest.poisson_ratio, Resolution(self.cells, _MOST_SUBSTEPS).stiffest
+        if (needed := Resolution.stable(self.cells, stiffest.stiffness).substeps) > MOST_SUBSTEPS:
+            if self.units.is_si:
+                raise ValueError(
+                    f"a step of this material needs {needed} substeps, and {MOST_SUBSTEPS} are the most. Shorten "
+                    "step_duration and each action_scale alike, use fewer cells, or raise time_scale"
+                )
+            nu, most = stiffest.poisson_ratio, Resolution(self.cells, MOST_SUBSTEPS).stiffest
             raise ValueError(
                 f"youngs_modulus {stiffest.youngs_modulus:g} is too stiff for the shortest time step; "
                 f"at poisson_ratio {nu:g} and {self.cells} cells use at most {math.floor(most * (1 - 2 * nu))}"
@@ -272,9 +246,13 @@ class World(_Section):
             **options,
         )
 
-    def world_as_written(self) -> dict[str, Any]:
-        """The keys of a task file that `World` reads, for storing with data."""
-        tools = {name: placed.as_written() for name, placed in self.tools.items()}
+    def world_as_written(self, copies: Mapping[str, str] | None = None) -> dict[str, Any]:
+        """The keys that `World` reads, in the simulator's units, for storing with data.
+
+        Args:
+            copies: the paths of the tools' mesh files, by their digests.
+        """
+        tools = {name: placed.as_written(copies or {}) for name, placed in self.tools.items()}
         resolution = {} if self.resolution == Resolution() else vars(self.resolution)
         return self.model_dump(include={"material", "gravity", "floor_friction"}) | {"tools": tools} | resolution
 
@@ -289,6 +267,16 @@ class World(_Section):
 
     def tool_states(self, tools: Any) -> dict[str, ToolState]:
         return {name: ToolState.of(own) for name, (_, own) in zip(self.tools, self.shapes.each(tools), strict=True)}
+
+    @property
+    def action_limits(self) -> np.ndarray:
+        """What an env's action of this much does in full (action,): one, or in SI units each `action_scale`."""
+        scales = np.abs([each for tool in self.shapes for each in tool.action_limits(self.units)])
+        return (
+            np.where(scales > 0, scales, min(scales[scales > 0], default=1))
+            if self.units.is_si
+            else np.ones(len(scales))
+        )
 
     @property
     def friction(self) -> list[float]:
@@ -314,7 +302,7 @@ class Scene(World):
     success: Annotated[float, Field(gt=0, lt=1)] = 0.8
     loss: Weights = Weights()
     grips: Annotated[tuple[Grip, ...], Field(max_length=64)] = ()
-    camera: Annotated[Camera, BeforeValidator(lambda value: check_keys(value, Camera.model_fields))] = Camera()
+    camera: Annotated[Camera, BeforeValidator(lambda keys, info: _camera_keys(keys, units_of(info)))] = Camera()
 
     @property
     def volume(self) -> float:
@@ -323,9 +311,11 @@ class Scene(World):
     @functools.cached_property
     def materials(self) -> list[Material]:
         """Of each body."""
-        own = vars(self.material)
+        own, context = self.material.as_written(self.units), {"units": self.units}
         return [
-            _within(f"bodies.{name}.material", Material, own | body.material) if body.material else self.material
+            within(f"bodies.{name}.material", Material, own | body.material, context)
+            if body.material
+            else self.material
             for name, body in self.bodies.items()
         ]
 
@@ -340,8 +330,10 @@ class Scene(World):
         changes, bodies = _known("target.changes", self.target.changes, self.bodies), dict(self.bodies)
         for name, changed in changes.items():
             key, kind = f"target.changes.{name}", type(bodies[name])
-            fields = _known(key, changed, set(kind.model_fields) - {"file", "share", "material"})
-            bodies[name] = _within(key, kind, bodies[name].model_dump() | fields)
+            fields = _known(key, changed, set(keys_of(kind)) - {"file", "share", "material"})
+            if self.units.is_si:
+                fields = {field: _converted(key, kind, field, value, self.units) for field, value in fields.items()}
+            bodies[name] = within(key, kind, bodies[name].model_dump() | fields)
         return bodies
 
     @model_validator(mode="after")
@@ -367,8 +359,14 @@ def _known(key: str, given: dict[str, Any], known: Iterable[str]) -> dict[str, A
         raise ValueError(f"{key}: {error}") from None
 
 
-def _within(key: str, kind: Any, fields: dict[str, Any]) -> Any:
+def _converted(key: str, kind: Any, name: str, value: Any, units: Units) -> Any:
+    """One field of a body, from the file's units."""
     try:
-        return kind.model_validate(fields)
+        return _adapter(kind, name).validate_python(value, context={"units": units})
     except ValidationError as error:
-        raise ValueError(f"{key}: {explain(error)}") from None
+        raise ValueError(f"{key}.{name}: {explain(error)}") from None
+
+
+@functools.cache
+def _adapter(kind: Any, name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(kind.model_fields[name].rebuild_annotation())

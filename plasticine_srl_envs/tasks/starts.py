@@ -86,7 +86,7 @@ class Starts:
         scene = variant.scene
         source = scene.target.file if target is None and scene.target else target
         # Read now, so that a bad one fails now.
-        self._given = None if source is None else Shape(goals.read("target", source, simulator.resolution))
+        self._given = None if source is None else Shape(goals.read("target", source, simulator.resolution, scene.units))
         self.has_goal = bool(self._given or scene.target)
 
     def draw(self, keys: Sequence[Key], with_goals: bool) -> Start:
@@ -174,7 +174,7 @@ class Starts:
         carried = Probes.at(self._places(list(scene.bodies.values())), points, state.points)
         for stroke in scene.target.actions:
             for _ in range(stroke.steps):
-                state = simulator.step(state, tensor([stroke.action]))
+                state = simulator.step(state, tensor((stroke.action / scene.action_limits)[None]))
         end = as_tensor("The end state of the target's actions", state.points[0]).double().numpy(force=True)
         shown = end[np.resize(rng.permutation(len(end)), self._n_shown)] if rng else None
         return Shape(end, carried.places(state.points)[0].astype(float), True, shown)

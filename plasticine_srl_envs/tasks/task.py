@@ -95,6 +95,8 @@ class Task:
         own, self.variant = self.file.variant(variant).with_substeps(substeps), int(variant)
         #: Whether each reset draws another episode. `scene` then has every range at its middle.
         self.varies, self.scene = own.varies, own.scene
+        #: Those of observations and of the arguments of `reset`. A state and `scene` are in the simulator's.
+        self.units = own.units
         n, steps = (self.scene.n_particles if n_particles is None else n_particles), episode_steps
         self.n_particles = limits.count("n_particles", n, limits.PARTICLES)
         self.episode_steps = limits.count("episode_steps", self.scene.episode_steps if steps is None else steps)
@@ -115,8 +117,13 @@ class Task:
 
     @functools.cached_property
     def start_points(self) -> np.ndarray:
-        """Where the particles of `scene` start (n, 3)."""
-        return bodies.particles(list(self.scene.bodies.values()), self.n_particles, self.simulator.resolution)[0]
+        """Where the particles of `scene` start (n, 3), as they are observed."""
+        points = bodies.particles(list(self.scene.bodies.values()), self.n_particles, self.simulator.resolution)[0]
+        return self.units.outward(points)
+
+    @property
+    def start_tools(self) -> np.ndarray:
+        return self.units.tools_outward(np.array(self.scene.tool_state), self.simulator.tools)
 
     @property
     def goals(self) -> Goals | None:
@@ -182,7 +189,7 @@ class Task:
         start = self._starts.draw(starts.keys(batch, generator, episode), with_goals=not own_goals)
         if points is not None:
             points = overrides.batched("points", points, batch, (self.n_particles, 3)).to(self.device, self.dtype)
-            points = overrides.points(points, self.simulator.resolution)
+            points = overrides.points(points, self.scene)
             probes = starts.given_probes(points)
             start = start.replace(points=points.expand(batch, -1, -1), probes=probes.repeat(batch // len(points)))
         if tools is not None:
@@ -208,7 +215,7 @@ class Task:
     def _goals(self, given: Any, start: Start) -> Goals:
         if len(given) not in (1, start.batch):
             raise ValueError(f"goal has {len(given)} entries, for {start.batch} envs.")
-        shapes = [Shape(goals.read("goal", each, self.simulator.resolution)) for each in given]
+        shapes = [Shape(goals.read("goal", each, self.simulator.resolution, self.units)) for each in given]
         return self._starts.goals(shapes, start)
 
     def _begin(self, state: State, start: Start) -> EpisodeState:
@@ -262,7 +269,7 @@ class Task:
 
     @own_settings()
     def step(self, state: State, actions: Any) -> EpisodeState:
-        """The state a step later. Actions (batch, action) are clipped to [−1, 1]."""
+        """The state a step later. Actions (batch, action) are parts of each `action_scale`, clipped to [−1, 1]."""
         actions, state = as_tensor("action", actions), self._as_episode(state)
         if actions.shape != (expected := (state.batch, self.action_size)):
             raise ValueError(f"actions must have shape {expected}, not {tuple(actions.shape)}.")
@@ -305,12 +312,17 @@ class Task:
 
     def observe(self, state: EpisodeState) -> dict[str, Tensor]:
         """ "points" and "tools"; and if the task observes its goal, "goal" and "time", the part that remains."""
-        observation = {"points": state.points, "tools": state.tools.to(state.points)}
+        observation = self.seen(state.points, state.tools)
         if self.observes_goal:
             if state.goals:
-                observation["goal"] = state.goals.cloud()
+                observation["goal"] = self.units.outward(state.goals.cloud())
             observation["time"] = (1 - state.steps.to(state.points) / self.episode_steps).clamp(min=0)[:, None]
         return observation
+
+    def seen(self, points: Tensor, tools: Tensor) -> dict[str, Tensor]:
+        """Those fields of a state, in the task's units."""
+        tools = self.units.tools_outward(tools, self.simulator.tools)
+        return {"points": self.units.outward(points), "tools": tools.to(points)}
 
     def reward(self, state: EpisodeState) -> Tensor:
         """For the step that led to `state` (batch,): the loss at the start less the loss now. Zero with no target."""
@@ -341,7 +353,7 @@ class Task:
             "density",
             "sdf",
             "contact",
-            *(name for name in ("keypoints", "grip") if getattr(self.scene.loss, name)),
+            *(name for name in ("keypoints", "grip", "shape") if getattr(self.scene.loss, name)),
         ]
         rows = [loss.total, *(getattr(loss, name) for name in names), state.start_iou, state.start_distance]
         *losses, start_iou, start_distance = np.array([to_numpy(row) for row in rows])
@@ -363,12 +375,12 @@ class Task:
         """A frame of each env (batch, height, width, 3), with its goal as a ghost; or its depth image."""
         from ..rendering.frames import draw  # Stable-Baselines3 asks for frames that it never draws.
 
-        own, placed = getattr(state, "goals", None), camera_for(self.scene.camera, camera)
+        own, placed = getattr(state, "goals", None), camera_for(self.scene.camera, camera, self.units)
         frames = [
             draw(self.simulator, state.points[i], state.tools[i], placed, own.footprints[i] if own else None, depth)
             for i in range(state.batch)
         ]
-        return np.stack(frames)
+        return np.stack(frames) * np.float32(self.units.size) if depth else np.stack(frames)
 
 
 _GIVEN = ("points", "tools", *CONSTANT)

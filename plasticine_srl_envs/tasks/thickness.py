@@ -13,6 +13,9 @@ from ..physics.on_tensors import apply
 from ..physics.resolution import Resolution
 from ..physics.terms import Scalar, Tensor, array, gradient, length
 from ..physics.tools import Tool, ToolState
+from ..physics.units import Units
+from .from_files import Mesh
+from .gripper import Gripper
 
 #: The least thickness in cells, measured by pressing a plate onto a ball. Material above this yield stress needs more.
 _CELLS, _CELLS_IF_HARD, _HARD = 2.5, 3.0, 400.0
@@ -22,26 +25,40 @@ _EDGES = 0.2
 _COMPACT = 2.0
 
 
-def check(name: str, tool: Tool, r: Resolution, yield_stress: float) -> None:
+def check(name: str, tool: Tool, r: Resolution, yield_stress: float, units: Units) -> None:
     cells = _CELLS_IF_HARD if yield_stress > _HARD else _CELLS
-    thickness, move = _measure(tool, r.substeps)
+    thickness, move = _thickness(tool), float(_measure(tool)[1].sum(1).max()) / r.substeps
     if thickness >= (least := max(cells * r.dx, 2 * (r.dx + move))) - 1e-5:
         return
     if least > cells * r.dx:
         cause, remedy = "at its speed", "lower its action_scale"
     else:
         needed = math.ceil(cells / thickness)
-        cause = f"for {r.cells} cells" + f" and a yield_stress above {_HARD:g}" * (yield_stress > _HARD)
+        cause = f"for {r.cells} cells" + f" and a yield_stress above {_HARD / units.stress:.4g}" * (
+            yield_stress > _HARD
+        )
         remedy = f"set cells to {needed} or more" if needed <= 128 else ""
     raise ValueError(
-        f"tools.{name}: it is {thickness:.3g} thick, which is too thin {cause}: material would pass through it. "
-        f"Make it at least {math.ceil(least * 1e3) / 1e3:g} thick{f', or {remedy}' if remedy else ''}"
+        f"tools.{name}: it is {units.length(thickness)} thick, which is too thin {cause}: material would pass "
+        f"through it. Make it at least {units.length(math.ceil(least * 1e3) / 1e3)} thick{remedy and f', or {remedy}'}"
     )
 
 
+def _thickness(tool: Tool) -> float:
+    """A mesh is judged by its bulk, since a real tool's mount has thin plates and much of its surface."""
+    if isinstance(tool, Gripper):
+        return min(_thickness(finger.tool) for finger in tool.fingers)
+    return tool.thickness if isinstance(tool, Mesh) else _measure(tool)[0]
+
+
+def reach(tool: Tool) -> float:
+    """How far one part of an action can move its surface in a step."""
+    return float(_measure(tool)[1].max())
+
+
 @functools.lru_cache(256)
-def _measure(tool: Tool, substeps: int) -> tuple[float, float]:
-    """How far it is from the surface straight through the tool, and how far the surface can move in a substep."""
+def _measure(tool: Tool) -> tuple[float, np.ndarray]:
+    """How far it is from the surface straight through the tool, and its `_moves`."""
     state = [0.0, 0, 0, 1, 0, 0, 0, *tool.joints]
     pose = tool.pose(array(state))
 
@@ -69,18 +86,18 @@ def _measure(tool: Tool, substeps: int) -> tuple[float, float]:
     depth = -apply(distance, center[None]).item()
     if np.linalg.norm(surface - center, axis=1).max() < _COMPACT * depth:
         thickness = max(thickness, 2 * depth)
-    return thickness, _fastest(tool, state, surface) / substeps
+    return thickness, _moves(tool, state, surface)
 
 
-def _fastest(tool: Tool, state: list[float], surface: np.ndarray) -> float:
-    """How far the surface can move along its normal in a step, with every part of the action at its end."""
+def _moves(tool: Tool, state: list[float], surface: np.ndarray) -> np.ndarray:
+    """How far each part of an action can move each point of the surface along its normal in a step (points, action)."""
     free = tool.model_copy(update={"lower": (-1, -1, -1)})
     small = 1e-5
 
     def distances(point: Tensor) -> list[Scalar]:
-        deltas = np.vstack([np.zeros(len(tool.action_scale)), small * np.diag(tool.action_scale)])
-        moved = [free.move(ToolState.of(array(state)), array(delta)) for delta in deltas]
+        actions = small * np.eye(1 + len(tool.action_scale))[:, 1:]
+        moved = [free.move(ToolState.of(array(state)), free.delta(array(action))) for action in actions]
         return [free.distance(free.pose(np.concatenate(each)), point) for each in moved]
 
-    found = apply(distances, surface) if tool.action_scale else np.zeros((1, 1))
-    return float(np.abs(found[:, 1:] - found[:, :1]).sum(1).max()) / small
+    found = apply(distances, surface) if tool.action_scale else np.zeros((1, 2))
+    return np.abs(found[:, 1:] - found[:, :1]) / small

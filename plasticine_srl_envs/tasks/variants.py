@@ -12,10 +12,11 @@ from scipy.spatial import KDTree
 
 from ..physics.on_tensors import piece_distances
 from ..physics.tools import Tool
-from . import thickness
+from . import thickness, workspace
 from .bodies import Body
 from .ranges import Ranges
-from .scene import PlacedTool, Scene, explain
+from .scene import PlacedTool, Scene
+from .sections import explain
 
 #: A file is refused unless this many of its first draws are sound. An episode then seldom needs a hundred.
 _SOUND, _TRIED = 10, 200
@@ -34,6 +35,7 @@ class Variant:
     def __init__(self, document: dict[str, Any], folder: Path) -> None:
         self._document, self.folder, self._ranges = document, folder, Ranges(document)
         self.varies = bool(self._ranges.all)
+        self.units = workspace.units_of_file(self._ranges.at(0.0), {"folder": folder})
         self.scene = self._scene(0.5)
         if stiffness := [each for each in self._ranges.all if each.key.endswith(("youngs_modulus", "poisson_ratio"))]:
             stiffest = self._scene(self._with([*stiffness, *(each.base for each in stiffness if each.base)], 1))
@@ -55,7 +57,8 @@ class Variant:
 
     def _scene(self, fractions: np.ndarray | float) -> Scene:
         try:
-            return Scene.model_validate(self._ranges.at(fractions), context={"folder": self.folder})
+            document = workspace.with_defaults(self._ranges.at(fractions), self.units)
+            return Scene.model_validate(document, context={"folder": self.folder, "units": self.units})
         except ValidationError as error:
             raise ValueError(explain(error)) from error
 
@@ -67,13 +70,13 @@ class Variant:
     def check(self) -> None:
         """Refuse tools that material would pass through, and ranges that cannot work."""
         stresses = [
-            each.high + (each.base.high if each.base else 0)
+            (each.high + (each.base.high if each.base else 0)) * self.units.stress
             for each in self._ranges.all
             if each.key.endswith("yield_stress")
         ]
         hardest = max(*stresses, *(material.yield_stress for material in self.scene.materials), 0)
         for name, placed in self.scene.tools.items():
-            thickness.check(name, placed.tool, self.scene.resolution, hardest)
+            thickness.check(name, placed.tool, self.scene.resolution, hardest, self.units)
         for each, end in itertools.product(self._ranges.all, (0, 1)):
             try:
                 self._scene(self._with([each], end))
@@ -113,7 +116,7 @@ class Variant:
         moving = self._moving | (set(goals) if any(self._ranges.under("target")) else set())
         for name, body in (bodies | goals).items():
             if name in moving and body.outline.max() > r.highest:
-                raise ValueError(f"{name} reaches into the far walls, which begin at {r.highest:g}")
+                raise ValueError(f"{name} reaches into the far walls, which begin at {r.highest:g} of its width")
         for group in (bodies, goals):
             for (a, one), (b, other) in itertools.combinations(group.items(), 2):
                 if moving & {a, b} and (_reaches_into(one, other) or _reaches_into(other, one)):

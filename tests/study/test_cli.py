@@ -1,6 +1,7 @@
 """Every verb, as a user runs it."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -8,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import imageio.v3 as imageio
 import pytest
@@ -90,7 +92,7 @@ def test_a_users_network_and_method_by_import_path(run, fails, data, monkeypatch
     example = ROOT / "examples" / "trainable_encoder.py"
     arguments = "--method", f"{example}:LossPrediction", "--network", f"{example}:PointNet"
     run("train --epochs 20 --learning-rate 0.01 --out mine", data(), *arguments)
-    first, *_, last = runs.results(cli.Path("mine"))["validation_losses"]
+    first, *_, last = runs.results(Path("mine"))["validation_losses"]
     assert last < first / 2
     monkeypatch.delitem(sys.modules, "trainable_encoder")
     assert "network='trainable_encoder:PointNet'" in fails("mbpo Rope --encoder mine --out policy")
@@ -162,7 +164,7 @@ def test_a_stopped_job_resumes_to_the_result_of_an_unbroken_one(run, fails, tmp_
         arguments,
         stderr=subprocess.PIPE,
         text=True,
-        env=cli.os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())},
+        env=os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())},
     ) as job:
         while not (broken / sign).exists() and job.poll() is None:
             time.sleep(0.005)

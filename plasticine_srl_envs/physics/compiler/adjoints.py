@@ -28,7 +28,7 @@ def gradient(outputs: Any, inputs: Any, weights: Any = 1) -> Any:
 
     add(leaves(outputs), leaves(weights))
     for term in reversed(ancestors(leaves(outputs))):
-        if term.serial in adjoints and term.operation in _CHAIN_RULE:
+        if term.serial in adjoints and isinstance(term.operation, str) and term.operation in _CHAIN_RULE:
             add(term.operands, _CHAIN_RULE[term.operation](adjoints[term.serial], term, *term.operands))
     return as_argument(map_leaves(lambda x: adjoints.get(x.serial, 0) if isinstance(x, Term) else 0, inputs))
 

@@ -8,7 +8,7 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import taichi as ti
 from taichi._lib import core
@@ -32,6 +32,23 @@ _INSTRUCTIONS = {
     "floor": core.expr_floor,
     "where": core.expr_select,
 }
+
+
+class Tables:
+    """Those that a kernel looks up, one after the other in its array `memory`."""
+
+    #: Of the kernel that is being compiled.
+    current: ClassVar["Tables"]
+
+    def __init__(self, memory: Any) -> None:
+        self.memory, self.starts, self._size = memory, dict[tracing.Table, int](), 0
+
+    def at(self, table: tracing.Table, index: Value) -> Value:
+        """Whatever the index, NaN included, it reads inside the table."""
+        if table not in self.starts:
+            self.starts[table], self._size = self._size, self._size + len(table.values)
+        inside = ti.min(ti.cast(ti.cast(index, ti.i32), ti.u32), Expr(len(table.values) - 1, dtype=ti.u32))
+        return impl.subscript(None, self.memory, ti.cast(inside, ti.i32) + self.starts[table])
 
 
 def inline[F: Callable[..., Any]](function: F) -> F:
@@ -62,8 +79,16 @@ def run(equation: Callable[..., Any], *arguments: Value) -> Value:
     def instruction(build: Callable[..., Any]) -> Callable[..., Expr]:
         return lambda *operands: name(Expr(build(*(operand.ptr for operand in operands))))
 
+    def lookup(table: tracing.Table, index: Expr) -> Expr:
+        found = [ti.cast(Tables.current.at(table, each), real) for each in (entries(index) if width else [index])]
+        return name(
+            Expr(builder.make_matrix_expr([width], real, [each.ptr for each in found], no_source))
+            if width
+            else found[0]
+        )
+
     operations = {operation: instruction(build) for operation, build in _INSTRUCTIONS.items()}
-    operations |= {"input": spread, "constant": lambda number: spread(Expr(number, dtype=real))}
+    operations |= {"input": spread, "lookup": lookup, "constant": lambda number: spread(Expr(number, dtype=real))}
     return tracing.evaluate(equation, arguments, operations)
 
 

@@ -18,6 +18,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import taichi as ti
 import torch
 from taichi._lib import core
@@ -27,6 +28,7 @@ from taichi.lang.kernel_arguments import decl_ndarray_arg, decl_scalar_arg
 
 from ...support import threads
 from ...support.isolation import without_denormals
+from .lanes import Tables
 
 #: Integers and contiguous tensors, by name.
 Arguments = Mapping[str, int | torch.Tensor]
@@ -131,6 +133,7 @@ class Kernel:
     def __init__(
         self, body: Callable[..., None], arrays: Mapping[str, Any], integers: Sequence[str], simd: bool
     ) -> None:
+        arrays = {**arrays, "tables": ti.f32}
         self._body, self._arrays, self._integers, self._simd = body, arrays, integers, simd
         self._places = {name: (index,) for index, name in enumerate([*arrays, *integers])}
         self._program: Any = None
@@ -146,6 +149,7 @@ class Kernel:
             }
             arguments |= {name: decl_scalar_arg(ti.i32, name, 0) for name in self._integers}
             impl.get_runtime().compiling_callable.finalize_params()
+            Tables.current = Tables(arguments["tables"])
             return arguments
 
         body = self._body
@@ -167,6 +171,9 @@ class Kernel:
             self._kernel = plasticine._primal.compiled_kernels[plasticine._primal.ensure_compiled()]
             self._binary = program.compile_kernel(program.config(), program.get_device_caps(), self._kernel)
         self._program, self._shared = program, None
+        self._tables = torch.from_numpy(
+            np.concatenate([*(each.values for each in Tables.current.starts), [0]], dtype=np.float32)
+        )
 
     def launch(self, device: torch.device, shared: Arguments, fresh: Arguments) -> None:
         """Run, inside `exclusive`. `shared` is read again only when it is another object than last time."""
@@ -189,10 +196,10 @@ class Kernel:
     def _launch(self, device: torch.device, shared: Arguments, fresh: Arguments) -> None:
         if self._program is None or self._program is not impl.get_runtime().prog or device.type != self._device_type:
             self._compile(_program(device))
-            self._device_type = device.type
+            self._device_type, self._tables = device.type, self._tables.to(device)
         if shared is not self._shared or device.type != "cpu":  # The CUDA launcher writes to its context.
             self._context, self._shared, self._addresses = self._kernel.make_launch_context(), None, {}
-            self._set(shared)
+            self._set({**shared, "tables": self._tables})
             self._shared = shared
         self._set(fresh)
         if device.type == "cuda":  # Taichi launches on the null stream, which torch's side streams do not wait for.

@@ -49,7 +49,7 @@ class Term:
 
     __slots__ = ("operands", "operation", "serial")
 
-    def __init__(self, operation: str, *operands: Any) -> None:
+    def __init__(self, operation: "str | Table", *operands: Any) -> None:
         self.operation, self.operands, self.serial = operation, operands, next(_serial)
 
     __add__ = __radd__ = _binary("add")
@@ -82,6 +82,16 @@ def _term(operation: str, *operands: Scalar) -> Scalar:
         case ("where", condition, _, _) if condition is not None:
             return operands[1] if condition else operands[2]
     return Term(operation, *operands)
+
+
+class Table:
+    """Constant numbers, which equations look up by an index that is a whole float. It has no gradient."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = np.ascontiguousarray(values, np.float32).ravel()
+
+    def __getitem__(self, index: Scalar) -> Scalar:
+        return Term(self, index) if isinstance(index, Term) else float(self.values[int(index)])
 
 
 def elementwise(operation: str, operands: int) -> Callable[..., Tensor]:
@@ -128,8 +138,8 @@ def ancestors(outputs: Iterable[Scalar]) -> list[Term]:
 def evaluate(equation: Callable[..., Any], arguments: Sequence[Any], operations: Operations) -> Any:
     """Apply an equation to nested lists of values, with `operations` as their arithmetic.
 
-    Beside the operations on terms it needs "input", for each argument, and "constant", for Python
-    numbers. Returns nested lists of values.
+    Beside the operations on terms it needs "input", for each argument, "constant", for Python
+    numbers, and "lookup", of a table and an index. Returns nested lists of values.
     """
 
     def wrap(value: Any) -> Scalar:
@@ -145,6 +155,8 @@ def evaluate(equation: Callable[..., Any], arguments: Sequence[Any], operations:
     for term in ancestors(leaves(outputs)):
         if term.operation == "input":
             values[term.serial] = operations["input"](term.operands[0])
+        elif isinstance(term.operation, Table):
+            values[term.serial] = operations["lookup"](term.operation, values[term.operands[0].serial])
         else:
             values[term.serial] = operations[term.operation](*map(value_of, term.operands))
     return map_leaves(value_of, outputs)

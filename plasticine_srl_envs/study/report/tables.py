@@ -18,8 +18,8 @@ def _cells(row: Row) -> Iterator[tuple[str, Any]]:
                 f"{name}_deviation": value.deviation,
                 f"{name}_seeds": len(value.values),
             }.items()
-        elif isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-            yield name, f"'{value}"  # Or a spreadsheet would take a task's name for a formula.
+        elif isinstance(value, str):
+            yield name, files.as_text_cell(value)
         else:
             yield name, value
 

@@ -101,7 +101,9 @@ def _dataset(task: str, device: str, n: int, steps: int, windows: int) -> Iterat
     episodes = collection.as_episodes(collection.play(first, torch.from_numpy(actions)), first, [[0] * windows])
     groups = [{"split": split} for split in ("train", "validation")]
     with tempfile.TemporaryDirectory() as folder:
-        datasets.write_description(Path(folder), collection.describe(first) | {"groups": groups})
+        (Path(folder) / "inputs").mkdir()
+        files.copy(first.file, Path(folder) / "inputs")
+        datasets.write_description(Path(folder), collection.describe(first, Path(folder)) | {"groups": groups})
         for index in range(len(groups)):
             datasets.write_group(Path(folder), index, episodes)
         yield datasets.Dataset(folder)
