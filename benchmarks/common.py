@@ -24,6 +24,13 @@ def output_of(*command, env=None):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, env=env).stdout.splitlines()[-1]
 
 
+def example_dough():
+    """The task file, beside its shapes."""
+    if not (folder := Path("runs/shapes")).exists():
+        output_of(sys.executable, HERE.parent / "examples" / "dough.py", folder)
+    return folder / "dough.yaml"
+
+
 def yardstick():
     """Y, in milliseconds."""
     return float(output_of(sys.executable, HERE / "yardstick.py"))

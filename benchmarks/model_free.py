@@ -23,12 +23,10 @@ from plasticine_srl_envs.study.scheduling.graph import Job
 
 RUNS = Path("runs/model-free").absolute()
 RESULTS = HERE / "results" / "model-free.json"
-FIXED, COMPARED = ("Rope", "Chopsticks"), ("Rope", "RandomPush")
+FIXED, COMPARED = ("Rope", "Chopsticks"), "RandomPush"
 TITLES = {"td3": "TD3", "sac": "SAC", "ppo": "PPO", "mbpo": "MBPO", "blind": "TD3, blind"}
 #: PlasticineLab's own TD3 after 200 episodes, read by eye from its charts.
 THEIR_TD3 = {"Rope": 38, "Chopsticks": 30}
-#: What counts as learned: a return on Rope, and a share of successes on RandomPush.
-LEVELS = {"Rope": ("return", 100), "RandomPush": ("success", 0.5)}
 CHECKS, ENVS = 10, 16
 
 
@@ -70,9 +68,8 @@ def experiments(targets):
         for name, env in (("random", Env()), ("theirs-random", Env(target=Path(target)))):
             out = RUNS / f"{task.lower()}-{name}"
             yield (task, name), [Job(out, partial(random, out, task, env))]
-    for task in COMPARED:
-        for name in ("sac", "ppo", "mbpo", *["blind"] * (task not in FIXED)):
-            yield (task, name), jobs(task, name, 1)
+    for name in ("sac", "ppo", "mbpo", "blind"):
+        yield (COMPARED, name), jobs(COMPARED, name, 1)
 
 
 def report(planned):
@@ -101,27 +98,34 @@ def report(planned):
     header = ["", "Mean", "Each seed", "Last ten, with noise", "Control", "PlasticineLab's TD3"]
     publish("model-free.md", "td3", table(header, rows))
 
-    figure, rows = Figure((11, 7), layout="constrained"), []
-    for task, pair in zip(COMPARED, figure.subplots(2, 2, sharey="row"), strict=True):
-        key, level = LEVELS[task]
-        for name, title in TITLES.items():
-            if not (seeds := found.get((task, name))):
-                continue
-            steps, minutes, values = (
-                np.mean([[check[part] for check in each["curve"]] for each in seeds], 0)
-                for part in ("steps", "minutes", key)
-            )
-            first = [f"{steps[i]:,.0f}; {minutes[i]:.1f}" for i in np.flatnonzero(values >= level)[:1]] or [
-                "not reached"
+    figure, rows = Figure((11, 3.8), layout="constrained"), []
+    pair = figure.subplots(1, 2, sharey=True)
+    for name, title in TITLES.items():
+        seeds = found[COMPARED, name]
+        steps, minutes, success = (
+            np.mean([[check[part] for check in each["curve"]] for each in seeds], 0)
+            for part in ("steps", "minutes", "success")
+        )
+        half = [[f"{steps[i]:,.0f}", f"{minutes[i]:.1f}"] for i in np.flatnonzero(success >= 0.5)] or [["", ""]]
+        tested = [np.mean([each["test"][key] for each in seeds]) for key in ("success", "progress")]
+        rows.append(
+            [
+                title,
+                len(seeds),
+                f"{tested[0]:.0%}",
+                f"{tested[1]:.2f}",
+                f"{steps[-1]:,.0f}",
+                f"{minutes[-1]:.1f}",
+                *half[0],
             ]
-            final = format(np.mean([each["test"][key] for each in seeds]), ".0%" if key == "success" else ".0f")
-            rows.append([task, title, len(seeds), final, f"{steps[-1]:,.0f}", f"{minutes[-1]:.1f}", *first])
-            for axes, x, label in zip(pair, (steps, minutes), ("Steps", "Minutes of one core"), strict=True):
-                axes.plot(x, values, "o-", label=title, markersize=3)
-                axes.set(title=task, xlabel=label, ylabel=f"Validation {key}")
-                axes.spines[["top", "right"]].set_visible(False)
-        pair[1].legend(frameon=False)
-    header = ["Task", "Agent", "Seeds", "Result", "Steps", "Minutes", "To the mark: steps; minutes"]
+        )
+        for axes, x, label in zip(pair, (steps, minutes), ("Steps", "Minutes of one core"), strict=True):
+            axes.plot(x, 100 * success, "o-", label=title, markersize=3)
+            axes.set_xlabel(label)
+            axes.spines[["top", "right"]].set_visible(False)
+    pair[0].set_ylabel("Success in validation (%)")
+    figure.legend(*pair[0].get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
+    header = ["", "Seeds", "Success", "Progress", "Steps", "Minutes", "Steps to 50%", "Minutes to 50%"]
     publish("model-free.md", "compared", table(header, rows))
     pictures.write_figure(DOCS / "images" / "model-free.png", figure)
 

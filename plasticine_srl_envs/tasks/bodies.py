@@ -226,18 +226,25 @@ def evenly(bodies: Sequence[Body], counts: np.ndarray, rng: np.random.Generator 
 def particles(
     bodies: Sequence[Body], n: int, r: Resolution, rng: np.random.Generator | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where `n` particles are (n, 3), and in which body (n,). With `rng` they are new ones in a new order.
+    """Where `n` particles are (n, 3), and in which body (n,).
 
-    Otherwise they are the same every time, and sorted along their longest axis: the simulator splits particles among
-    threads by index, and is fastest when neighbours stay together.
+    With `rng` they are new ones in a new order, and otherwise the same every time.
     """
-    counts = shares(bodies, n)
-    if rng:
-        points, order = evenly(bodies, counts, rng).clip(*r.bounds), rng.permutation(n)
-    else:
-        fixed = np.random.default_rng(0)
-        points = np.concatenate([body.sample(count, fixed) for body, count in zip(bodies, counts, strict=True)])
-        points = points.clip(*r.bounds)
-        cells = (points * r.cells + 0.5).astype(int)[:, np.argsort(np.ptp(points, axis=0).round(2), kind="stable")]
-        order = np.lexsort(cells.T)
+    if not rng:
+        return scattered(bodies, n, r, 0)
+    points, order = evenly(bodies, counts := shares(bodies, n), rng).clip(*r.bounds), rng.permutation(n)
+    return points[order], np.repeat(np.arange(len(counts)), counts)[order]
+
+
+def scattered(bodies: Sequence[Body], n: int, r: Resolution, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """As `particles`, each drawn on its own.
+
+    They are sorted along their longest axis: the simulator splits particles among threads by index, and is fastest
+    when neighbours stay together.
+    """
+    counts, rng = shares(bodies, n), np.random.default_rng(seed)
+    points = np.concatenate([body.sample(count, rng) for body, count in zip(bodies, counts, strict=True)])
+    points = points.clip(*r.bounds)
+    cells = (points * r.cells + 0.5).astype(int)[:, np.argsort(np.ptp(points, axis=0).round(2), kind="stable")]
+    order = np.lexsort(cells.T)
     return points[order], np.repeat(np.arange(len(counts)), counts)[order]

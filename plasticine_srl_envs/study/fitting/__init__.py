@@ -20,8 +20,6 @@ from . import estimation, picture
 from .estimation import NAMES, Problem
 from .recordings import Experiment, Recording
 
-#: Unless it is told, a fit uses at most this many particles, or two for each cell that the material fills.
-_PARTICLES = 2000
 #: A value is not determined if its interval reaches further than this factor from it.
 _VAGUE = 1.5
 
@@ -106,9 +104,7 @@ def _recipe(task: str, simulation: Simulation) -> tuple[Recipe, Task]:
     variant = task_files.load(task).variant(1)
     if variant.varies or any(body.material for body in variant.scene.bodies.values()):
         raise ValueError("fit needs a task with one start and one material: no ranges, and no material in a body.")
-    scene = variant.scene
-    enough = min(scene.n_particles, max(_PARTICLES, round(2 * scene.volume * scene.cells**3)))
-    recipe = Recipe(task, Env(**vars(simulation) | {"n_particles": simulation.n_particles or enough}))
+    recipe = Recipe(task, Env(**vars(simulation)))
     return recipe, recipe.make().unwrapped.task
 
 

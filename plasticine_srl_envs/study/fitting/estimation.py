@@ -63,7 +63,7 @@ class Problem:
     def allowed(self, unknowns: np.ndarray) -> np.ndarray:
         """The nearest that the simulator can take, with room to nudge them."""
         own, room = unknowns.copy(), _NUDGE
-        own[1] = own[1].clip(room * (1 in self.free), np.log(25))
+        own[1] = own[1].clip(0, np.log(25))
         stiffest = np.log(Resolution(self._resolution.cells, MOST_SUBSTEPS).stiffest)
         own[0] = own[0].clip(np.log(SOFTEST), stiffest - own[1] - room)
         own[2] = min(own[2], own[0] + np.log(YIELD_STRAIN_LIMIT / (1 + values_of(own)[1])))
@@ -79,9 +79,9 @@ class Problem:
             self._resolution = Resolution(scene.cells, substeps)
             finer = scene.model_copy(update={"substeps": substeps})
             self._simulator = finer.simulator(task.softness, task.dtype, task.device)
-        own = list(scene.bodies.values())
-        counts = bodies.shares(own, task.n_particles)
-        starts = {each: bodies.evenly(own, counts, np.random.default_rng(each)) for each in set(samples)}
+        # They are drawn as the task's own are. Particles that are spread more evenly make a stronger material.
+        own, r = list(scene.bodies.values()), self._resolution
+        starts = {each: bodies.scattered(own, task.n_particles, r, each)[0] for each in set(samples)}
         friction = np.tile(scene.friction, (len(values), 1))
         for index, columns in ((3, slice(1)), (4, slice(1, None))):
             if index in self.free:
@@ -91,7 +91,7 @@ class Problem:
             state = task.reset(len(values), tools=experiment.tools)
             like, seen = state.points, {}
             state = state.replace(
-                points=like.new_tensor(np.stack([starts[each] for each in samples]).clip(*self._resolution.bounds)),
+                points=like.new_tensor(np.stack([starts[each] for each in samples])),
                 material=like.new_tensor(values[:, None, :3]).expand_as(like).contiguous(),
                 friction=like.new_tensor(friction),
             )
@@ -165,7 +165,7 @@ def estimate(problem: Problem, report: Callable[[float], None]) -> Estimate:
         best = int(np.nanargmin(costs))
         unknowns, heights = np.vstack([unknowns, trials])[best], tried[best]
         report(_spread(heights))
-        if costs[best] > 0.998 * costs[0]:
+        if costs[best] > 0.999 * costs[0]:
             break
     return _refined(problem, unknowns)
 

@@ -19,7 +19,7 @@ from ...tasks.task import Task
 from . import surfaces
 
 #: Of a recording's clouds, and of each one's points, so many are used.
-_MOST_CLOUDS, _MOST_POINTS = 12, 800
+_MOST_CLOUDS, _MOST_POINTS = 12, 1200
 #: A point within this many cells of the floor may be the table's.
 _FLOOR = 0.5
 
