@@ -105,7 +105,7 @@ class TrajectoryOptimizer(DescendingAgent):
 
     @torch.no_grad()
     def _search(self) -> None:
-        """The cross-entropy method, on plans of a few strokes. No gradient tells what a tool could do once it touches."""
+        """The cross-entropy method, on plans of a few strokes. No gradient tells what a tool could do in contact."""
         chain, plan, rng = self.chains[0], self.model["plan"], np.random.default_rng([self.seed, 1])
         count = -(-self.settings.search // _ROUNDS)
         group, stroke = max(1, MOST_PARTICLES // chain.task.n_particles), np.arange(len(plan)) * _STROKES // len(plan)

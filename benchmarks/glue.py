@@ -68,12 +68,12 @@ def profile(job):
 if __name__ == "__main__":
     dataset, checkpoint = trained()
     env, settings = LearnedObservation(make(n=8192), checkpoint), Training(init=checkpoint, device="cpu")
-    td3, mbpo = TD3Agent(env, seed=0, episodes=6, random_steps=0).learn(1), MBPO(env, seed=0).learn(1)
+    td3, mbpo = TD3Agent(env, seed=0, preset="paper", episodes=6, random_steps=0).learn(1), MBPO(env, seed=0).learn(1)
     on_random = MBPO(KeypointObservation(make("RandomRope", None)), seed=0).learn(1)
     trainer = Trainer(dataset, build_method(dataset, methods.DiffSRL, settings), settings)
     with tempfile.TemporaryDirectory() as folder:
         jobs = {
-            "TD3, 5 episodes": lambda: td3.learn(5),
+            "TD3 with the paper's preset, 5 episodes": lambda: td3.learn(5),
             "MBPO, 3 episodes": lambda: mbpo.learn(3),
             "MBPO on RandomRope, 20 updates": lambda: on_random.learn(20),
             "Collecting 150 windows": lambda: collect("Rope", Path(folder), Collection(windows=150)),

@@ -135,7 +135,7 @@ if __name__ == "__main__":
     every = [job for jobs in planned.values() for job in jobs]
     restore(RESULTS, every)
     try:
-        run_jobs([job for word in words for job in every if word in job.folder.name])
+        run_jobs(list({job.name: job for word in words for job in every if word in job.folder.name}.values()))
     finally:
         record(RESULTS, every)
     if all(job.finished for job in every):

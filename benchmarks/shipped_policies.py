@@ -33,7 +33,7 @@ THEIR_TD3 = {"Rope": 38, "Chopsticks": 30}
 
 
 def job(name, verb, task, env, seed):
-    settings = {"seed": seed} | ({"episodes": 200} if verb == "td3" else {})
+    settings = {"seed": seed} | ({"preset": "paper", "episodes": 200} if verb == "td3" else {})
     recipe, out = (
         Recipe(task, env, Observation(encoder="diffsrl", network="pcn")),
         RUNS / f"{task.lower()}-{name}-{seed}",
@@ -73,7 +73,7 @@ def report(found):
         return [title, task, f"{final:.0f}", round(random.mean) if random.values else "", theirs]
 
     rows = [row("MBPO, published setting", task, "published", published.RETURNS[task]["diffsrl"]) for task in TASKS]
-    rows += [row("`plasticine td3`", task, "td3", THEIR_TD3[task]) for task in TASKS]
+    rows += [row("TD3, the paper's preset", task, "td3", THEIR_TD3[task]) for task in TASKS]
     rows += [row("Stock TD3", "Rope", "stock", "")]
     publish("shipped-encoders.md", "policies", table(["", "Task", "Return", "Random actions", "Published"], rows))
     td3 = {

@@ -10,7 +10,7 @@ from pathlib import Path
 SHORTER = {
     r"learn\([\d_]{4,}\)": "learn(104)",  # Stock TD3 starts its updates at step 100.
     r"learning_starts=\d+": "learning_starts=100",
-    r"(?m)^.*\bscore\(.*$": "",  # It takes a minute, and has its own tests.
+    r"(?m)^.*\b(score|fit)\(.*$": "",  # Each takes a minute, and has its own tests.
     r"episodes=\d+": "episodes=1",
     r"\.learn\(\)": ".learn(1)",
     r"\.evaluate\(\)": ".evaluate(2)",

@@ -24,6 +24,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 )
 def test_python_blocks_run(page, tmp_path, monkeypatch, checkpoint, data):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     shutil.copytree(checkpoint("diffsrl", "RandomRope").parent, "runs/demo/diffsrl")
     shutil.copytree(data("RandomRope"), "runs/demo/data")
     shutil.copytree(ROOT / "examples", "examples")
@@ -52,9 +53,9 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("name", ["press", "nudge"])
-def test_task_files_are_those_that_the_docs_show(name):
-    shown = re.findall(r"(?ms)^```yaml\n(.*?)^```", (ROOT / "docs" / "task-files.md").read_text("utf-8"))
+@pytest.mark.parametrize(("name", "page"), [("press", "task-files"), ("nudge", "task-files"), ("dough", "real-dough")])
+def test_task_files_are_those_that_the_docs_show(name, page):
+    shown = re.findall(r"(?ms)^```yaml\n(.*?)^```", (ROOT / "docs" / f"{page}.md").read_text("utf-8"))
     example = yaml.safe_load((ROOT / "examples" / f"{name}.yaml").read_text("utf-8"))
     assert any(yaml.safe_load(block).items() <= example.items() for block in shown)
 

@@ -9,7 +9,7 @@ from support import SQUEEZE, Moments, lump, make, make_vec, own, varying
 from plasticine_srl_envs.agents import TD3Agent, replay, sb3_env, sb3_settings
 from plasticine_srl_envs.storage import tensors
 from plasticine_srl_envs.study.playing import play_episode
-from plasticine_srl_envs.wrappers import DownsampleObservation, SB3VecEnv
+from plasticine_srl_envs.wrappers import DiffSRLObservation, DownsampleObservation, SB3VecEnv
 
 
 def td3(env):
@@ -164,3 +164,11 @@ def test_the_latents_unit_does_not_change_what_a_policy_sees():
 def test_a_mistake_is_named(build, message):
     with pytest.raises(ValueError, match=message):
         build(Moments(own(lump())))
+
+
+@pytest.mark.slow
+def test_stock_td3_learns():
+    """Random actions return about 1."""
+    env = sb3_env(DiffSRLObservation(make(n_particles=512)))
+    model = TD3(env=env, seed=0, **sb3_settings("td3", env)).learn(4000)
+    assert evaluate_policy(model, env, 1)[0] > 70

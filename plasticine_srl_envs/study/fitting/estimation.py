@@ -5,6 +5,7 @@ gradient rough at a finer scale, and an interval needs the slope of every point,
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 
 from ...physics.material import SOFTEST, YIELD_STRAIN_LIMIT
 from ...physics.resolution import Resolution
+from ...physics.state import State
 from ...support.threads import parallel_map
 from ...tasks import bodies
 from ...tasks.scene import MOST_SUBSTEPS
@@ -21,13 +23,17 @@ from .recordings import Experiment
 
 #: The unknowns are the logarithms of E, of 1 / (1 − 2ν), of the yield stress, and of the two frictions.
 NAMES = ("youngs_modulus", "poisson_ratio", "yield_stress", "floor_friction", "tool_friction")
-#: How far they are nudged for a slope, moved at most in an iteration, and thought to be from the guess.
-_NUDGE, _LONGEST_STEP, _PRIOR = 0.1, 0.7, 2.0
+#: How far each is thought to be from the guess. That holds one near it which the data do not determine.
+_PRIORS = np.array([1.5, 0.6, 2.0, 1.0, 1.0])
+#: How far they are nudged for a slope, and moved at most in an iteration.
+_NUDGE, _LONGEST_STEP = 0.1, 0.7
+#: The search has at most so many particles, or two for each cell that the material fills.
+_PARTICLES = 3000
 ITERATIONS = 20
 #: The answer is the mean for so many samples of the particles, and slopes are compared between so many of those.
 _SAMPLES, _SAMPLES_FOR_SLOPES = 8, 3
 #: In cells. An error that lies this way over the whole surface is allowed for, as no simulation is exact.
-_MODEL_ERROR = 0.01
+_MODEL_ERROR = 0.015
 
 
 def values_of(unknowns: np.ndarray) -> np.ndarray:
@@ -70,8 +76,13 @@ class Problem:
         own[3:] = own[3:].clip(np.log(0.01), np.log(9))  # From 10 the floor is of another kind.
         return np.where(np.isin(range(len(own)), self.free), own, unknowns)
 
-    def simulate(self, unknowns: np.ndarray, samples: Sequence[int]) -> list[dict[int, np.ndarray]]:
-        """For each experiment and each step that was seen, the particles (batch, n, 3) of each row of `unknowns`."""
+    def simulate(self, unknowns: np.ndarray, samples: Sequence[int], even: bool = True) -> list[dict[int, np.ndarray]]:
+        """For each experiment and each step that was seen, the particles (batch, n, 3) of each row of `unknowns`.
+
+        Args:
+            samples: the seed of each row's particles.
+            even: spread them evenly, which gives a smooth surface. Otherwise they are drawn as the task's own are.
+        """
         task, scene, values = self.task, self.task.scene, values_of(unknowns)
         if (stiffness := float(np.exp(unknowns[:, :2].sum(1)).max())) > self._resolution.stiffest:
             # Each time step is compiled anew, so leave room to grow.
@@ -79,22 +90,17 @@ class Problem:
             self._resolution = Resolution(scene.cells, substeps)
             finer = scene.model_copy(update={"substeps": substeps})
             self._simulator = finer.simulator(task.softness, task.dtype, task.device)
-        # They are drawn as the task's own are. Particles that are spread more evenly make a stronger material.
-        own, r = list(scene.bodies.values()), self._resolution
-        starts = {each: bodies.scattered(own, task.n_particles, r, each)[0] for each in set(samples)}
+        starts = {each: self._particles(each, even) for each in set(samples)}
         friction = np.tile(scene.friction, (len(values), 1))
         for index, columns in ((3, slice(1)), (4, slice(1, None))):
             if index in self.free:
                 friction[:, columns] = values[:, [index]]
-        found = []
+        found, tensor = [], partial(torch.tensor, dtype=task.dtype, device=task.device)
         for experiment in self.experiments:
-            state = task.reset(len(values), tools=experiment.tools)
-            like, seen = state.points, {}
-            state = state.replace(
-                points=like.new_tensor(np.stack([starts[each] for each in samples])),
-                material=like.new_tensor(values[:, None, :3]).expand_as(like).contiguous(),
-                friction=like.new_tensor(friction),
-            )
+            points, seen = tensor(np.stack([starts[each] for each in samples])), {}
+            tools = task.reset(tools=experiment.tools).tools.expand(len(values), -1)
+            material = tensor(values[:, None, :3]).expand_as(points).contiguous()
+            state = State.at_rest(points, tools, material=material, friction=tensor(friction))
             for step in range(len(experiment.actions) + 1):
                 if step:
                     action = torch.from_numpy(experiment.actions[step - 1]).to(task.device)
@@ -104,9 +110,19 @@ class Problem:
             found.append(seen)
         return found
 
-    def heights(self, unknowns: np.ndarray, samples: Sequence[int]) -> np.ndarray:
+    def _particles(self, sample: int, even: bool) -> np.ndarray:
+        scene, n = self.task.scene, self.task.n_particles
+        if not even:
+            return bodies.scattered(list(scene.bodies.values()), n, self._resolution, sample)[0]
+        enough = min(n, max(_PARTICLES, round(2 * scene.volume * scene.cells**3)))
+        points = bodies.particles(list(scene.bodies.values()), enough, self._resolution, np.random.default_rng(sample))[
+            0
+        ]
+        return points[points[:, np.ptp(points, axis=0).argmax()].argsort()]  # Neighbours then share a thread.
+
+    def heights(self, unknowns: np.ndarray, samples: Sequence[int], even: bool = True) -> np.ndarray:
         """Of all observed points above each simulation's surface (batch, points), in cells. NaN if it diverged."""
-        scene, simulated = self.task.scene, self.simulate(unknowns, samples)
+        scene, simulated = self.task.scene, self.simulate(unknowns, samples, even)
 
         def of_env(env: int) -> np.ndarray:
             return np.concatenate(
@@ -137,6 +153,11 @@ def _weights(heights: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.square((heights - np.median(heights)) / (3 * _spread(heights))))
 
 
+def _noise(spread: float, weights: np.ndarray) -> float:
+    """The variance of the points' mean height."""
+    return spread**2 / weights.sum() + _MODEL_ERROR**2
+
+
 def _centred(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """A sensor may see the surface a little too deep or too high everywhere, so that tells nothing."""
     return values - (values @ weights / weights.sum())[..., None]
@@ -150,20 +171,21 @@ def estimate(problem: Problem, report: Callable[[float], None]) -> Estimate:
     for _ in range(ITERATIONS):
         weights, spread = _weights(heights), _spread(heights)
         slopes = _centred(problem.slopes(unknowns, 0), weights)
-        information = slopes * weights @ slopes.T / weights.sum()
-        pull = slopes * weights @ heights / weights.sum()
+        holds = _noise(spread, weights) / _PRIORS[free] ** 2
+        information = slopes * weights @ slopes.T / weights.sum() + np.diag(holds)
+        pull = slopes * weights @ heights / weights.sum() + holds * (unknowns - problem.guess)[free]
         # From a bold step to a cautious one, all in one batch.
         trials = np.tile(unknowns, (5, 1))
-        for trial, damping in zip(
-            trials, np.trace(information) * np.array([1e-3, 1e-2, 0.1, 0.5, 3]) + 1e-12, strict=True
-        ):
+        for trial, damping in zip(trials, np.trace(information) * np.array([1e-3, 1e-2, 0.1, 0.5, 3]), strict=True):
             step = -np.linalg.solve(information + damping * np.eye(len(free)), pull)
             trial[free] += 1.5 * step / max(1, 1.5 * np.abs(step).max() / _LONGEST_STEP)
             trial[:] = problem.allowed(trial)
         tried = np.vstack([heights, problem.heights(trials, [0] * len(trials))])
         costs = np.log1p(np.square((tried - np.median(tried, 1, keepdims=True)) / (3 * spread))).mean(1)
+        trials = np.vstack([unknowns, trials])
+        costs += np.square(trials - problem.guess)[:, free] @ holds / (3 * spread) ** 2
         best = int(np.nanargmin(costs))
-        unknowns, heights = np.vstack([unknowns, trials])[best], tried[best]
+        unknowns, heights = trials[best], tried[best]
         report(_spread(heights))
         if costs[best] > 0.999 * costs[0]:
             break
@@ -171,8 +193,8 @@ def estimate(problem: Problem, report: Callable[[float], None]) -> Estimate:
 
 
 def _refined(problem: Problem, unknowns: np.ndarray) -> Estimate:
-    """One more step for each of several samples of the particles. How those differ is part of the error."""
-    heights = problem.heights(np.tile(unknowns, (_SAMPLES, 1)), range(_SAMPLES))
+    """One more step for each of several samples of particles like the task's. How those differ is part of the error."""
+    heights = problem.heights(np.tile(unknowns, (_SAMPLES, 1)), range(_SAMPLES), even=False)
     heights = heights[np.isfinite(heights).all(1)]
     weights, spread, free = _weights(heights.mean(0)), _spread(heights.mean(0)), problem.free
     each = np.stack([_centred(problem.slopes(unknowns, sample), weights) for sample in range(_SAMPLES_FOR_SLOPES)])
@@ -180,9 +202,9 @@ def _refined(problem: Problem, unknowns: np.ndarray) -> Estimate:
     total, count = each.sum(0), len(each)
     shared = (total * weights @ total.T - (each * weights @ each.swapaxes(1, 2)).sum(0)) / (count * (count - 1))
     strengths, directions = np.linalg.eigh(shared / weights.sum())
-    noise = spread**2 / weights.sum() + _MODEL_ERROR**2
-    covariance = directions / (strengths.clip(0) / noise + _PRIOR**-2) @ directions.T
-    pulls = heights * weights @ total.T / (count * weights.sum() * noise) + (unknowns - problem.guess)[free] / _PRIOR**2
+    noise, holds = _noise(spread, weights), _PRIORS[free] ** -2
+    covariance = np.linalg.inv(directions * strengths.clip(0) @ directions.T / noise + np.diag(holds))
+    pulls = heights * weights @ total.T / (count * weights.sum() * noise) + (unknowns - problem.guess)[free] * holds
     steps = -pulls @ covariance
     found, errors = unknowns.copy(), np.zeros(len(unknowns))
     found[free] += steps.mean(0) / max(1, np.abs(steps.mean(0)).max() / _LONGEST_STEP)
