@@ -147,7 +147,7 @@ class Agent:
             )
         count = self.default_episodes if episodes is None else limits.count("episodes", episodes, least=0)
         with Reporter(self.title, count) if progress_bar else contextlib.nullcontext() as reporter:
-            watch = Watch(self, [callback, reporter and Reporting(reporter)])
+            watch = Watch(self, [callback, Reporting(reporter) if reporter else None])
             with watch.training(count * self._rounds * sum(chain.batch * chain.horizon for chain in self.chains)):
                 for _ in range(count):
                     with watch.episode(), own_settings(grad=True, device=task.device):
@@ -166,7 +166,7 @@ class Agent:
     def logger(self) -> Logger:
         if not (self.tensorboard_log or self.verbose):
             return Logger(None, [])
-        folder = self.tensorboard_log and os.path.expanduser(self.tensorboard_log)
+        folder = os.path.expanduser(self.tensorboard_log) if self.tensorboard_log else None
         return configure_logger(self.verbose, folder, self.title, reset_num_timesteps=not self.returns)
 
     def set_logger(self, logger: Logger) -> None:

@@ -44,6 +44,8 @@ class TD3Agent(Agent):
 
     kind = "td3"
     settings: TD3Settings
+    #: The env as the model has it.
+    _posed: Any
 
     def __init__(
         self,
@@ -64,7 +66,7 @@ class TD3Agent(Agent):
         if not isinstance(space, spaces.Box):
             raise self._not_flat()
         self._shape, self._has_only_an_actor = space.shape, False
-        self._posed: Any = _stacked(env) if self._is_paper else posing.sb3_env(env)
+        self._posed = _stacked(env) if self._is_paper else posing.sb3_env(env)
         keywords = algorithms.keywords(self.settings, task.varies, envs, self._horizon, task.action_size)
         if "buffer_size" in keywords:
             keywords["buffer_size"] = self._room_for(self.settings.episodes) * envs
@@ -76,7 +78,7 @@ class TD3Agent(Agent):
         networks = [self.sb3.actor, self.sb3.critic] if self._buffer else [self.model]
         self._actor, self.optimizers = networks[0], [each.optimizer for each in networks]
         if (parts := chain.parts) and posing.is_known(chain):
-            self._recall = Recall.of(chain, parts) if self._is_paper or self._posed.append else None
+            self._recall = Recall.of(chain, parts) if self._is_paper or "time" not in parts else None
         else:  # Nothing is known of the observation, so it can only count.
             self._recall = Recall(chain.horizon, slice(1), np.full(1, np.inf))
 

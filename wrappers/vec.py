@@ -46,7 +46,10 @@ class VecClock(VecEnvWrapper):
         if not isinstance(space := venv.observation_space, spaces.Box):
             raise ValueError("VecClock needs a flat observation; wrap the env in a LatentObservation.")
         if append:
-            space = spaces.Box(*(np.float32([*ends.ravel(), time]) for ends, time in ((space.low, 0), (space.high, 1))))
+            low, high = (
+                np.array([*ends.ravel(), time], np.float32) for ends, time in ((space.low, 0), (space.high, 1))
+            )
+            space = spaces.Box(low, high)
         super().__init__(venv, space)
         self.steps, self.append = limits.count("steps", steps), append
         self._taken = np.zeros(self.num_envs, int)

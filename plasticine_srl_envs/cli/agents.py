@@ -84,7 +84,7 @@ def td3(
     recipe = Recipe(task, env, observation)
     if envs is None:
         envs = _ENVS if preset != "paper" and recipe.varies else 1
-    settings = {"seed": seed, "algorithm": algorithm, "preset": preset, "episodes": episodes}
+    settings: dict[str, Any] = {"seed": seed, "algorithm": algorithm, "preset": preset, "episodes": episodes}
     settings |= {"learning_rate": learning_rate, "random_steps": random_steps, "noise": noise}
     report(policies.learn("td3", recipe, out, episodes, settings, envs, overwrite, keep_best=True), out)
 

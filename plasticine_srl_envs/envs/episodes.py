@@ -36,8 +36,9 @@ def task_for(task: Any, episode_steps: int | None, settings: Mapping[str, Any]) 
     return task if episode_steps in (None, task.episode_steps) else task.lasting(episode_steps or 0)
 
 
-def cloud_space[S: spaces.Box](task: Task, n: int, kind: type[S] = spaces.Box) -> S:  # type: ignore[assignment]
-    return kind(*(np.tile(each, (n, 1)) for each in _with_room(task, task.units.corners)))
+def cloud_space(task: Task, n: int, kind: Any = spaces.Box) -> Any:
+    low, high = _with_room(task, task.units.corners)
+    return kind(np.tile(low, (n, 1)), np.tile(high, (n, 1)))
 
 
 def _with_room(task: Task, bounds: np.ndarray) -> np.ndarray:

@@ -116,7 +116,7 @@ def _buffer(env: gym.Env, clouds: bool, seed: int, actor: playing.Actor, reporte
     return EpisodeBuffer(
         seed=seed,
         observations=_stacked(observations),
-        actions=np.stack([step.action for step in steps[1:]]),  # type: ignore[arg-type]
+        actions=np.stack([step.action for step in steps[1:]]),
         rewards=list(rewards),
         terminations=[step.terminated for step in steps[1:]],
         truncations=[step.truncated for step in steps[1:]],

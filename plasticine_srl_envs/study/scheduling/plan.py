@@ -139,7 +139,7 @@ class Plan:
         (observation, needs), seen = self._observation(entry, 0), max(1, round(n * share / 100))
         if share < 100:
             observation, name = dataclasses.replace(observation, n_points=seen), f"{name}-{share}-percent"
-        episodes, settings = sizes.mbpo_episodes, {"seed": seed}
+        episodes, settings = sizes.mbpo_episodes, dict[str, object](seed=seed)
         if agent == "td3":
             episodes = sizes.td3_episodes
             settings |= {"preset": "paper", "episodes": episodes, "random_steps": sizes.td3_random_steps}
