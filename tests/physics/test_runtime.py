@@ -145,24 +145,29 @@ def test_many_envs_take_flat_memory_and_compile_nothing_more():
 @pytest.mark.slow
 def test_ctrl_c_while_taichi_starts_or_kernels_compile_leaves_the_env_working():
     code = """
-        import sys, gymnasium as gym, numpy as np, plasticine_srl_envs
+        import signal, threading, gymnasium as gym, numpy as np, plasticine_srl_envs
 
-        def interrupted(call, moment):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        def interrupted(call, function):
+            awaited = [function]
+
             def watch(frame, event, _):
-                if (event, frame.f_code.co_name) == moment:
-                    raise KeyboardInterrupt
+                if frame.f_code.co_name in awaited:
+                    awaited.clear()
+                    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-            sys.setprofile(watch)
+            threading.setprofile_all_threads(watch)
             try:
                 call()
             except KeyboardInterrupt:
                 return True
 
         env, action = gym.make("PlasticineRope-v0", n_particles=50), np.ones(6)
-        for moment in [("call", "create_program"), ("return", "create_program"), ("call", "build_For")]:
-            assert interrupted(env.reset, moment), moment
+        assert interrupted(env.reset, "create_program")
+        assert interrupted(env.reset, "build_For")
         env.reset()
-        assert interrupted(lambda: env.step(action), ("call", "build_For"))
+        assert interrupted(lambda: env.step(action), "build_For")
         env.reset()
         print(env.step(action)[1])
     """
@@ -209,3 +214,19 @@ def test_a_second_process_finds_every_kernel_in_the_cache(tmp_path):
     python(code, tmp_path)
     assert len(first) > 4
     assert set(tmp_path.iterdir()) == first
+
+
+@pytest.mark.slow
+def test_any_thread_may_be_the_first_to_need_a_kernel():
+    python("""
+        import os, threading
+        os.environ["TI_OFFLINE_CACHE"] = "0"
+        from support import SQUEEZE, lump, own
+
+        env, rewards = own(lump()), []
+        env.reset()
+        thread = threading.Thread(target=lambda: rewards.append(env.step(SQUEEZE)[1]))
+        thread.start()
+        thread.join()
+        assert rewards
+    """)

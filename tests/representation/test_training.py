@@ -87,6 +87,7 @@ def test_inverse_predicts_actions_far_better_than_their_mean(data):
     assert trainer.validate() < 0.85 * min(before, (actions - mean.mean(0)).square().mean())
 
 
+@pytest.mark.slow
 def test_inverse_recovers_actions_that_only_the_motion_shows(data):
     """Most simulated actions touch nothing. These are all drawn afresh, and each shifts and stretches the cloud."""
     dataset = Dataset(data())

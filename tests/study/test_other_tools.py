@@ -47,6 +47,7 @@ def test_any_policys_episodes_load_back(policy, clouds):
     assert_the_recovered_env_repeats(dataset)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [lump(episode_steps=20), varying()], ids=["fixed", "varying"])
 def test_a_collection_exports_the_very_clouds_that_it_holds(task, tmp_path, monkeypatch):
     (tmp_path / "lump.yaml").write_text(yaml.safe_dump(task | {"version": 1, "name": "Lump"}))

@@ -239,6 +239,7 @@ def test_overwriting_a_study_spares_the_users_files_and_happens_once(line, unbro
     assert [path.read_text() for path in mine] == ["mine"] * 4
 
 
+@pytest.mark.slow
 def test_a_job_that_fails_or_kills_its_worker_spares_the_others(tmp_path):
     def job(name, function=None, *needs):
         finish = partial(files.write_json, tmp_path / name / "results.json", {"done": True})

@@ -67,6 +67,7 @@ def generators(count):
     return map(np.random.default_rng, range(count))
 
 
+@pytest.mark.slow
 def test_a_policy_loads_on_other_ranges_but_not_on_other_tools(tmp_path):
     env = KeypointObservation(gym.make("PlasticineRandomPush-v0"))
     MBPO(env, seed=0, batch=2).learn(1).save(path := tmp_path / "policy.safetensors")

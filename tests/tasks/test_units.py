@@ -93,6 +93,7 @@ def test_wrappers_show_metres():
     assert centres == pytest.approx(np.array([[0.4, -0.035, 0.036], [0.4, -0.02, 0.036]]), abs=5e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "settings"), [(MBPO, {}), (TrajectoryOptimizer, {"search": 8}), (TD3Agent, {"algorithm": "ppo"})]
 )

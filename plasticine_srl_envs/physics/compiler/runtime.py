@@ -16,6 +16,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent import futures
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,8 @@ _OPTIONS = {
 }
 
 _forked_after_start = False
+#: Taichi aborts if it compiles on another thread than the one that started it. So on the CPU one thread does both.
+_COMPILER = futures.ThreadPoolExecutor(1, "plasticine-compiler")
 
 
 def _after_fork() -> None:
@@ -141,6 +144,23 @@ class Kernel:
         self._addresses: dict[str, int] = {}
         self._device_type = ""
 
+    def _compile_for(self, device: torch.device) -> None:
+        def work() -> None:
+            with without_denormals():
+                program = _program(device)
+                impl.get_runtime().started_by_compiler = True  # A later `ti.init` makes a new one.
+                self._compile(program)
+
+        runtime = impl.get_runtime()
+        if device.type != "cpu" or not (runtime.prog is None or hasattr(runtime, "started_by_compiler")):
+            self._compile(_program(device))
+            return
+        job = _COMPILER.submit(work)
+        try:
+            job.result()
+        finally:
+            futures.wait([job])  # After Ctrl-C too, since nothing else may use Taichi meanwhile.
+
     def _compile(self, program: Any) -> None:
         def declare() -> dict[str, Any]:
             arguments = {
@@ -195,7 +215,7 @@ class Kernel:
 
     def _launch(self, device: torch.device, shared: Arguments, fresh: Arguments) -> None:
         if self._program is None or self._program is not impl.get_runtime().prog or device.type != self._device_type:
-            self._compile(_program(device))
+            self._compile_for(device)
             self._device_type, self._tables = device.type, self._tables.to(device)
         if shared is not self._shared or device.type != "cpu":  # The CUDA launcher writes to its context.
             self._context, self._shared, self._addresses = self._kernel.make_launch_context(), None, {}
