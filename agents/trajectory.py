@@ -13,7 +13,7 @@ from plasticine_srl_envs.pointcloud.arrays import as_tensor
 from plasticine_srl_envs.support import limits
 from plasticine_srl_envs.support.isolation import own_settings
 
-from .base import MOST_PARTICLES, Folder, rows_of
+from .base import EPISODES, MOST_PARTICLES, Folder, rows_of
 from .callbacks import Watch
 from .descent import DescendingAgent, DescentSettings
 from .recall import Moment, Recall
@@ -96,6 +96,11 @@ class TrajectoryOptimizer(DescendingAgent):
     def actions(self) -> np.ndarray:
         """Of the best episode so far (steps, action), as the env takes them."""
         return self._outer(self.model["best"].numpy())
+
+    @property
+    def default_episodes(self) -> int:
+        """A search leaves less to do."""
+        return EPISODES // 2 if self.settings.search else EPISODES
 
     @property
     def arguments(self) -> dict[str, Any]:

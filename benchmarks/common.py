@@ -36,13 +36,13 @@ def yardstick():
     return float(output_of(sys.executable, HERE / "yardstick.py"))
 
 
-def milliseconds(function, repeats=7):
+def milliseconds(function, repeats=7, clock=time.perf_counter):
     """The median, after one call to warm up."""
     times = []
     for _ in range(repeats + 1):
-        start = time.perf_counter()
+        start = clock()
         function()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return 1e3 * statistics.median(times[1:])
 
 

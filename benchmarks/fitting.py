@@ -1,6 +1,6 @@
 """How well `fit` finds a material, from a guess three times off and one noisy camera.
 
-    python benchmarks/fitting.py FOLDER [WORD ...]
+    OMP_NUM_THREADS=1 python benchmarks/fitting.py FOLDER [WORD ...]
 
 FOLDER has recordings of PlasticineLab, as in tests/recordings. With words, it runs only the cases that have one in
 their name. Cases that benchmarks/results/fitting.json records are not repeated.

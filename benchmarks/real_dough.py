@@ -1,16 +1,18 @@
 """What scaling time changes, what a mesh costs, and plans between real scans.
 
-    python benchmarks/real_dough.py SCANS [time] [tools] [plans]
+    OMP_NUM_THREADS=1 python benchmarks/real_dough.py SCANS [time] [tools] [plans]
 
 SCANS has RoboCook's files, as dough/B0.ply and tools/gripper_l.stl.
 """
 
+import os
 import sys
 import time
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import torch
 import trimesh
 import yaml
 from common import example_dough, milliseconds, output_of, publish, table
@@ -66,21 +68,21 @@ def tool_costs(scans):
         "The same as a mesh": {"shape": "mesh", "file": RUNS / "ball.stl"} | moves,
         "A gripper with RoboCook's fingers": robocook(scans) | {"gap": 0.035},
     }
-    times = {}
-    for n, cells in ((2000, 32), (10_000, 64)):
-        for name, tool in tools.items():
-            document = example(tools={"it": tool}, cells=cells, n_particles=n, substeps=120)
-            document["workspace"]["time_scale"] = 20
-            task = Task(document)
-            state, action = task.reset(), task.reset().action.fill_(-0.2)
-            times.setdefault(name, []).append(milliseconds(lambda: task.step(state, action)))  # noqa: B023
-            action.requires_grad_()
-            times[name].append(milliseconds(lambda: task.step(state, action).points.sum().backward()))  # noqa: B023
-    rows = [
-        [name, *(f"{a / b:.2f}" for a, b in zip(own, times["A sphere"], strict=True))] for name, own in times.items()
-    ]
-    header = ["", "2,000 particles", "with gradient", "10,000 particles", "with gradient"]
-    publish("real-dough.md", "tools", table(header, rows[1:]))
+    rows = []
+    for name, tool in tools.items():
+        document = example(tools={"it": tool}, substeps=60)
+        document["workspace"]["time_scale"] = 20
+        rows.append([name, *step_costs(Task(document))])
+    ratios = [[name, f"{alone / rows[0][1]:.2f}", f"{both / rows[0][2]:.2f}"] for name, alone, both in rows[1:]]
+    publish("real-dough.md", "tools", table(["", "A step", "With its gradient"], ratios))
+
+
+def step_costs(task):
+    state = task.reset()
+    action = torch.full_like(state.action, -0.2)
+    alone = milliseconds(lambda: task.step(state, action), 31, time.process_time)
+    action.requires_grad_()
+    return alone, milliseconds(lambda: task.step(state, action).points.sum().backward(), 31, time.process_time)
 
 
 def robocook(scans):
@@ -102,9 +104,9 @@ def plans(scans):
         start, goal = ({"dough": {"shape": "scan", "file": f"{scans}/dough/{letter}{k}.ply"}} for k in (0, 1))
         document = example(bodies=start, target={"bodies": goal}, tools={"hand": robocook(scans)})
         (path := RUNS / f"{letter}.yaml").write_text(yaml.safe_dump(document, sort_keys=False))
-        begun = time.perf_counter()
+        begun = os.times().children_user + os.times().children_system
         output_of(Path(sys.executable).with_name("plasticine"), "optimize", path, "--out", RUNS / letter, "--overwrite")
-        minutes = (time.perf_counter() - begun) / 60
+        minutes = (os.times().children_user + os.times().children_system - begun) / 60
         rows.append(
             [f"A block to the letter {letter}", f"{runs.results(RUNS / letter)['progress']:.2f}", f"{minutes:.1f}"]
         )
