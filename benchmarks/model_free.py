@@ -95,7 +95,7 @@ def report(planned):
     for task in FIXED:
         own = row(task, "theirs", "return", ".0f", chance(task, "theirs-random"), THEIR_TD3[task])
         rows.append([f"{task}, their target, 200 episodes", *own])
-    header = ["", "Mean", "Each seed", "Last ten, with noise", "Control", "PlasticineLab's TD3"]
+    header = ["", "Mean", "Each seed", "Best of ten checks", "Last ten episodes, with noise", "Control", "PlasticineLab's TD3"]
     publish("model-free.md", "td3", table(header, rows))
 
     figure, rows = Figure((11, 3.8), layout="constrained"), []

@@ -28,34 +28,27 @@ def example(**changes):
     return yaml.safe_load(path.read_text().replace("file: ", f"file: {path.parent}/")) | changes
 
 
+def pinch(scale, cells):
+    """Each particle's move in mm, as the example's gripper closes and opens. True time needs shorter steps."""
+    parts, document = 1 if scale == "auto" else 10, example(episode_steps=180, cells=cells)
+    document["workspace"] |= {"step_duration": 0.1 / parts, "time_scale": scale}
+    document["tools"]["hand"]["action_scale"] = [0, 0, 0, 0, 0, 0, 0.004 / parts]
+    env = gym.make("Plasticine-v0", task=document)
+    start = env.reset(options={"points": Task(example()).start_points})[0]["points"]
+    for sign in [1] * 15 * parts + [-1] * 3 * parts:
+        points = env.step(sign * env.action_space.high)[0]["points"]
+    return env.unwrapped.task.units.time_scale, 1e3 * (points - start)
+
+
 def scaled_time(_):
-    """The example's gripper pinches the block and opens again. Each step is cut in ten, for true time to fit."""
-    ends = {}
-    for scale in (1, "auto", 60):
-        document = example(episode_steps=180)
-        document["workspace"] |= {"step_duration": 0.01, "time_scale": scale}
-        document["tools"]["hand"]["action_scale"] = [0, 0, 0, 0, 0, 0, 0.0004]
-        if scale == 60:  # In steps that short, the material would count as too soft.
-            document["workspace"]["step_duration"], document["tools"]["hand"]["action_scale"][6] = 0.1, 0.004
-        env = gym.make("Plasticine-v0", task=document)
-        start, parts = env.reset()[0]["points"], 1 if scale == 60 else 10
-        for sign in [1] * 15 * parts + [-1] * 3 * parts:
-            points = env.step(sign * env.action_space.high)[0]["points"]
-        ends[env.unwrapped.task.units.time_scale] = points
-    rows = []
-    for scale, points in ends.items():
-        errors, moves = (1e3 * np.linalg.norm(points - other, axis=1) for other in (ends[1], start))
-        inertia = 1098 * (scale * 0.02) ** 2 / 11e3
-        rows.append(
-            [
-                f"{scale:.0f}",
-                f"{inertia:.1%}",
-                f"{moves.mean():.1f}",
-                f"{errors.mean():.2f}",
-                f"{np.quantile(errors, 0.99):.2f}",
-            ]
-        )
-    header = ["`time_scale`", "ρv² / σ", "Mean move (mm)", "Mean error (mm)", "99% are within (mm)"]
+    rows, true = [], None
+    for scale, cells in ((1, 32), (3, 32), ("auto", 32), (1, 48)):
+        used, moves = pinch(scale, cells)
+        true = moves if true is None else true
+        lengths, errors = (np.linalg.norm(each, axis=1) for each in (moves, moves - true))
+        figures = [f"{each:.1f}" for each in (lengths.mean(), errors.mean(), np.quantile(errors, 0.99))]
+        rows.append([f"`auto`, which is {used:.0f}" if scale == "auto" else scale, cells, *figures])
+    header = ["`time_scale`", "Cells", "Mean move (mm)", "Mean difference (mm)", "99% are within (mm)"]
     publish("real-dough.md", "time", table(header, rows))
 
 

@@ -34,6 +34,9 @@ def filled(points: np.ndarray, table: float | None) -> Solid:
         if abs(bottom) > _TABLE * (top - bottom):
             raise TableOffFloor(bottom)
         table = bottom + _TABLE * (top - bottom)
+        level, is_low = np.insert(points[:, ::2] - points[:, ::2].mean(0), 0, 1, axis=1), points[:, 1] <= table
+        if np.quantile(level @ np.linalg.lstsq(level[is_low], points[is_low, 1])[0], 0.99) > table:
+            raise ValueError("its table is not level. Turn it with quaternion, crop it, or give table")
     if (is_raised := points[:, 1] > table).sum() < 5 * _NEIGHBOURS:
         raise ValueError("nothing in it stands above the table")
     raised, reach = _without_strays(_thinned(points[is_raised]), _STRAY)

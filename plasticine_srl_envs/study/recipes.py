@@ -146,7 +146,8 @@ class Recipe:
         return dataclasses.replace(self, observation=dataclasses.replace(self.observation, encoder=str(pcn)))
 
     def make(self, num_envs: int = 1, **changes: Any) -> Any:
-        arguments: dict[str, Any] = {"task": self.task} | dataclasses.asdict(self.env) | changes
+        arguments: dict[str, Any] = {"task": self.task} | dataclasses.asdict(self.env)
+        arguments |= {"target": self.env.target and str(self.env.target)} | changes  # So that its spec is plain JSON.
         env = (
             gym.make("Plasticine-v0", **arguments)
             if num_envs == 1

@@ -12,7 +12,9 @@ import yaml
 from support import SQUEEZE, Moments, lump, own, varying
 
 from plasticine_srl_envs import cli, to_minari
-from plasticine_srl_envs.agents import MBPO
+from plasticine_srl_envs.agents import MBPO, TD3Agent
+from plasticine_srl_envs.agents.algorithms import ALGORITHMS
+from plasticine_srl_envs.storage import runs
 from plasticine_srl_envs.wrappers import CentroidObservation
 
 
@@ -94,3 +96,34 @@ def test_rl_zoo_trains_and_reports_success_and_the_envs_return(algorithm, tmp_pa
     assert "Success rate" in printed
     monitored = float((tmp_path / "played" / "0.monitor.csv").read_text().splitlines()[2].split(",")[0])
     assert float(re.search(r"Mean reward: (\S+)", printed)[1]) == pytest.approx(monitored, abs=0.006)
+
+
+@pytest.mark.parametrize("algorithm", ["sac", "ppo"])
+def test_the_verb_keeps_a_policy_that_goes_on_and_its_best_and_both_export(algorithm, tmp_path, capsys):
+    (tmp_path / "lump.yaml").write_text(yaml.safe_dump(lump(), sort_keys=False))
+    more = ["--random-steps", "4"] * (algorithm == "sac")
+    cli.main(
+        [
+            "td3",
+            "lump.yaml",
+            "--algorithm",
+            algorithm,
+            "--encoder",
+            "centroid",
+            "--episodes",
+            "3",
+            *more,
+            "--out",
+            "run",
+        ]
+    )
+    results = runs.results(tmp_path / "run")
+    assert results["best"]["return"] >= results["return"] - 1e-5
+    cli.main(["play", "run", "--best"])
+    assert f"Return {results['best']['return']:.1f}," in capsys.readouterr().out
+    cli.main(["minari", "run", "lump-v0"])
+    assert minari.load_dataset("lump-v0")[0].rewards.sum() == pytest.approx(results["return"], abs=1e-6)
+    env = CentroidObservation(own("lump.yaml"))
+    stock = ALGORITHMS[algorithm].load(f"run/{algorithm}.zip")
+    assert to_minari("lump-v1", env, stock)[0].rewards.sum() == pytest.approx(results["return"], abs=1e-5)
+    assert TD3Agent.load("run/policy.safetensors", env).learn(1).returns[:3] == results["returns"]

@@ -84,6 +84,8 @@ def test_a_scan_whose_table_is_not_the_floor_is_refused(tmp_path):
     body = {"shape": "scan", "file": scan_of_a_ring(tmp_path / "ring.npy", 0.03)}
     with pytest.raises(ValueError, match=r"begins 0\.029\d m above the floor"):
         with_body(body)
+    with pytest.raises(ValueError, match="not level"):
+        with_body(body | {"offset": [0, 0, -0.02], "quaternion": [1, 0.07, 0, 0]})
     with pytest.raises(ValueError, match="check their units"):
         with_body(body | {"scale": 1000})
 

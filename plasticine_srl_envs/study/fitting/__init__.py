@@ -121,6 +121,8 @@ def _write_task(folder: Path, task: Task, result: Fit) -> None:
     """With copies of the files that it names."""
     values = {name: f"{each.value:.5g}" for name, each in result.values.items()}
     changes: dict[str, Any] = {"material": {name: values[name] for name in NAMES[:3]}, "substeps": "null"}
+    if task.units.is_si:  # By itself it would change with the yield stress.
+        changes["workspace"] = {"time_scale": repr(task.units.time_scale)}
     if "floor_friction" in values:
         tools = {name: {"friction": values["tool_friction"]} for name in task.scene.tools}
         changes |= {"floor_friction": values["floor_friction"], "tools": tools}
