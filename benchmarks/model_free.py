@@ -77,10 +77,12 @@ def report(planned):
 
     def row(task, name, key, style, baseline, theirs=""):
         values = [each["test"][key] for each in found[task, name]]
+        best = [max(check[key] for check in each["curve"]) for each in found[task, name]]
         last = "" if key == "success" else f"{np.mean([each['last ten'] for each in found[task, name]]):.0f}"
         return [
             format(np.mean(values), style),
             ", ".join(format(each, style) for each in values),
+            "" if key == "success" else f"{np.mean(best):.0f}",
             last,
             baseline,
             theirs,
@@ -95,7 +97,15 @@ def report(planned):
     for task in FIXED:
         own = row(task, "theirs", "return", ".0f", chance(task, "theirs-random"), THEIR_TD3[task])
         rows.append([f"{task}, their target, 200 episodes", *own])
-    header = ["", "Mean", "Each seed", "Best of ten checks", "Last ten episodes, with noise", "Control", "PlasticineLab's TD3"]
+    header = [
+        "",
+        "Mean",
+        "Each seed",
+        "Best of ten checks",
+        "Last ten episodes, with noise",
+        "Control",
+        "PlasticineLab's TD3",
+    ]
     publish("model-free.md", "td3", table(header, rows))
 
     figure, rows = Figure((11, 3.8), layout="constrained"), []

@@ -32,7 +32,7 @@ def write(path: Path, task: Task, states: np.ndarray) -> None:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(["step", "time", *map(files.as_text_cell, _columns(task))])
     for step, state in enumerate(states):
-        writer.writerow([step, *(f"{value:.8g}" for value in (step * task.units.step_duration, *state))])
+        writer.writerow([step, *(f"{value:.7g}" for value in (step * task.units.step_duration, *state))])
     files.write_bytes(path, text.getvalue().encode())
 
 

@@ -349,12 +349,8 @@ class Task:
         if not state.goals:
             return {}
         loss = self.loss(state)
-        names = [
-            "density",
-            "sdf",
-            "contact",
-            *(name for name in ("keypoints", "grip", "shape") if getattr(self.scene.loss, name)),
-        ]
+        names = ["density", "sdf", "contact"]
+        names += [name for name in ("keypoints", "grip", "shape") if getattr(self.scene.loss, name)]
         rows = [loss.total, *(getattr(loss, name) for name in names), state.start_iou, state.start_distance]
         *losses, start_iou, start_distance = np.array([to_numpy(row) for row in rows])
         iou, best_iou = loss.terms.iou, to_numpy(state.goals.own_iou)
