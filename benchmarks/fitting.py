@@ -77,7 +77,11 @@ def measure(task, recording, factors, out):
 
 
 def cell(true, value, low, high, determined):
-    return f"{value:.3g} ({low:.3g} to {high:.3g})" if determined else "not determined"
+    return (
+        "{:,g} ({:,g} to {:,g})".format(*(float(f"{each:.3g}") for each in (value, low, high)))
+        if determined
+        else "not determined"
+    )
 
 
 if __name__ == "__main__":
@@ -106,10 +110,10 @@ if __name__ == "__main__":
         rows.append(
             [
                 name,
-                f"{true:g}",
+                f"{true:,g}",
                 cell(*own["values"]["yield_stress"]),
                 off,
-                f"{stiffness[0]:g}",
+                f"{stiffness[0]:,g}",
                 cell(*stiffness),
                 round(own["seconds"]),
             ]

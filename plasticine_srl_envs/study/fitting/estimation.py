@@ -68,11 +68,11 @@ class Problem:
 
     def allowed(self, unknowns: np.ndarray) -> np.ndarray:
         """The nearest that the simulator can take, with room to nudge them."""
-        own, room = unknowns.copy(), _NUDGE
+        own, rounding = unknowns.copy(), 1e-3  # The task file gets five digits.
         own[1] = own[1].clip(0, np.log(25))
         stiffest = np.log(Resolution(self._resolution.cells, MOST_SUBSTEPS).stiffest)
-        own[0] = own[0].clip(np.log(SOFTEST), stiffest - own[1] - room)
-        own[2] = min(own[2], own[0] + np.log(YIELD_STRAIN_LIMIT / (1 + values_of(own)[1])))
+        own[0] = own[0].clip(np.log(SOFTEST) + rounding, stiffest - own[1] - _NUDGE)
+        own[2] = min(own[2], own[0] + np.log(YIELD_STRAIN_LIMIT / (1 + values_of(own)[1])) - rounding)
         own[3:] = own[3:].clip(np.log(0.01), np.log(9))  # From 10 the floor is of another kind.
         return np.where(np.isin(range(len(own)), self.free), own, unknowns)
 
@@ -111,13 +111,12 @@ class Problem:
         return found
 
     def _particles(self, sample: int, even: bool) -> np.ndarray:
-        scene, n = self.task.scene, self.task.n_particles
+        scene, n, r = self.task.scene, self.task.n_particles, self._resolution
+        own = list(scene.bodies.values())
         if not even:
-            return bodies.scattered(list(scene.bodies.values()), n, self._resolution, sample)[0]
+            return bodies.scattered(own, n, r, sample)[0]
         enough = min(n, max(_PARTICLES, round(2 * scene.volume * scene.cells**3)))
-        points = bodies.particles(list(scene.bodies.values()), enough, self._resolution, np.random.default_rng(sample))[
-            0
-        ]
+        points, _ = bodies.particles(own, enough, r, np.random.default_rng(sample))
         return points[points[:, np.ptp(points, axis=0).argmax()].argsort()]  # Neighbours then share a thread.
 
     def heights(self, unknowns: np.ndarray, samples: Sequence[int], even: bool = True) -> np.ndarray:
