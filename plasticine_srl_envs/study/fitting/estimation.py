@@ -23,7 +23,7 @@ from .recordings import Experiment
 
 #: The unknowns are the logarithms of E, of 1 / (1 − 2ν), of the yield stress, and of the two frictions.
 NAMES = ("youngs_modulus", "poisson_ratio", "yield_stress", "floor_friction", "tool_friction")
-#: How far each is thought to be from the guess. That holds one near it which the data do not determine.
+#: How far each is thought to be from the guess. That restrains one which the data do not determine.
 _PRIORS = np.array([1.5, 0.6, 2.0, 1.0, 1.0])
 #: How far they are nudged for a slope, and moved at most in an iteration.
 _NUDGE, _LONGEST_STEP = 0.1, 0.7
