@@ -16,7 +16,7 @@ from support import ROOT, SMALL
 from plasticine_srl_envs import cli
 from plasticine_srl_envs.tasks.names import TASKS
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize(
