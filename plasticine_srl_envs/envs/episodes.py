@@ -53,7 +53,7 @@ def observation_space(task: Task) -> spaces.Dict:
     if task.observes_goal:
         parts |= {"goal": cloud_space(task, task.n_particles)} if task.has_target else {}
         parts["time"] = spaces.Box(0, 1, (1,), np.float32)
-    return spaces.Dict(**parts)  # type: ignore[arg-type]
+    return spaces.Dict(**parts)
 
 
 def action_space(task: Task) -> spaces.Box:
