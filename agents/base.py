@@ -36,8 +36,8 @@ from .rollout import roll_out
 EPISODES = 200
 #: Without gradients, at most this many particles are played at once.
 MOST_PARTICLES = 50_000
-#: How many episodes `validate` plays, and the first of their seeds. Training draws from seeds below 2³².
-_VALIDATION_EPISODES, _VALIDATION_SEED = 50, 2**41
+#: How many episodes `validate` plays, and the stream of their generators, which no seed of training's reaches.
+_VALIDATION_EPISODES, _VALIDATION_STREAM = 50, 2**41
 
 type Folder = str | os.PathLike[str]
 
@@ -246,7 +246,7 @@ class Agent:
             return torch.from_numpy(self._act(Moment(np.full(state.batch, step), frames[-1], frames[0])))
 
         # A task of the user's may draw from the generators whatever the episode.
-        stream = TEST_EPISODES if is_test else _VALIDATION_SEED
+        stream = TEST_EPISODES if is_test else _VALIDATION_STREAM
         generators = [np.random.default_rng([stream, each]) for each in episodes]
         chain.seed_noise(np.random.default_rng([stream, episodes[0], 1]))
         start = chain.task.reset(len(episodes), generator=generators, episode=episodes if is_test else None)

@@ -1,6 +1,6 @@
 """Runs `plasticine study --preset laptop`, and writes its figures into docs/results.md.
 
-    python benchmarks/laptop_study.py [--tasks Rope] [--methods cfm e2c] [--publish-only]
+    python benchmarks/laptop_study.py [--tasks Rope] [--record-only]
 
 It resumes from runs/laptop-study. Jobs that benchmarks/results/laptop-study records are not repeated, so delete that
 folder to run all anew.
@@ -16,7 +16,7 @@ from common import DOCS, HERE, publish, record, restore, table
 
 from plasticine_srl_envs.storage import files
 from plasticine_srl_envs.study.conduct import Scope, Study
-from plasticine_srl_envs.study.report import findings
+from plasticine_srl_envs.study.report import findings, standings
 from plasticine_srl_envs.study.report.page import write_report
 from plasticine_srl_envs.study.scheduling.plan import STAGES
 from plasticine_srl_envs.study.scheduling.sizes import PRESETS
@@ -61,21 +61,29 @@ def time_table(study, times):
     return f"{done}\n\n{table(['Minutes of one core', *STAGES], rows)}"
 
 
-def report(study):
-    times = json.loads(TIMES.read_bytes())
+def keep(study):
     record(RESULTS / "jobs.json", study.jobs)
+    times = json.loads(TIMES.read_bytes())
     files.write_json(RESULTS / TIMES.name, {name: round(seconds, 1) for name, seconds in times.items()})
+    return times
+
+
+def report(study):
+    times = keep(study)
+    ranked, fixed = ([plan for plan in study.plans if plan.task.varies == varies] for varies in (True, False))
     with tempfile.TemporaryDirectory() as folder:
         write_report(Path(folder), study.plans, {}, times)
-        for figure in (*Path(folder).glob("figure-curves-*.png"), Path(folder, "figure-ablations.png")):
-            shutil.copy(figure, DOCS / "images" / figure.name.replace("figure", "study"))
-    claims = [f"- **{plan.task.file.name}.** {findings.central_claim(plan)}" for plan in study.plans]
-    publish("results.md", "claim", "\n".join(claims))
-    for plan in study.plans:
+        for name in ("ranking", "ablations", *(f"curves-{plan.folder.name}" for plan in fixed)):
+            shutil.copy(Path(folder, f"figure-{name}.png"), DOCS / "images" / f"study-{name}.png")
+    for ranking in standings.rankings(ranked):
+        header, *rows = standings.table(ranking)
+        publish("results.md", ranking.title.lower(), table(header, rows))
+    publish("results.md", "claim", "\n".join(f"- **{p.task.file.name}.** {findings.central_claim(p)}" for p in fixed))
+    for plan in fixed:
         publish("results.md", plan.folder.name, method_table(plan))
     rows = [
         [f"Fig. {row['figure']}", row["setting"], row["measure"], format(row["value"], findings.style(row["measure"]))]
-        for row in findings.ablations(study.plans[0])
+        for row in findings.ablations(fixed[0])
     ]
     publish("results.md", "ablations", table(["The paper's", "Setting", "Measure", "Value"], rows))
     publish("results.md", "time", time_table(study, times))
@@ -84,14 +92,11 @@ def report(study):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", default=Scope.tasks)
-    parser.add_argument("--methods", nargs="+", default=Scope.methods)
-    parser.add_argument("--publish-only", action="store_true", help="what has finished, also while the study runs")
+    parser.add_argument("--record-only", action="store_true", help="what has finished, also while the study runs")
     arguments, whole = parser.parse_args(), Study(RUNS, PRESETS["laptop"])
     if not RUNS.exists():
         take_up(whole)
-    if not arguments.publish_only:
-        chosen = Study(RUNS, whole.sizes, Scope(tasks=tuple(arguments.tasks), methods=tuple(arguments.methods)))
-        print(chosen.estimate(), flush=True)
-        for name, error in chosen.run().items():
+    if not arguments.record_only:
+        for name, error in Study(RUNS, whole.sizes, Scope(tasks=tuple(arguments.tasks))).run().items():
             print(f"{name} failed. {error}")
-    report(whole)
+    (report if all(job.finished for job in whole.jobs) else keep)(whole)

@@ -13,7 +13,8 @@ from plasticine_srl_envs.representation import Training, methods
 from plasticine_srl_envs.representation.building import build_method
 from plasticine_srl_envs.representation.trainer import Trainer
 from plasticine_srl_envs.storage.datasets import Dataset
-from plasticine_srl_envs.study.scoring import control, directions, readouts
+from plasticine_srl_envs.study.recipes import SENSOR
+from plasticine_srl_envs.study.scoring import directions, readouts
 from plasticine_srl_envs.wrappers import CameraObservation
 
 RATES = (1e-3, 3e-3, 1e-2, 3e-2)
@@ -22,7 +23,7 @@ UPDATES, DIFFSRL_UPDATES = 750, 60
 
 
 def judge(dataset):
-    camera = CameraObservation(gym.make("PlasticineRandomRope-v0"), **control.SENSOR)
+    camera = CameraObservation(gym.make("PlasticineRandomRope-v0"), **SENSOR)
     windows = dataset.windows("validation")
     batch = dataset.read(windows, 3, torch.zeros(()), dataset.offsets(windows, 3, np.random.default_rng(0)))
     camera.seed_noise(0)

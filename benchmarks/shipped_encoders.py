@@ -13,21 +13,18 @@ import filelock
 from common import run_jobs
 
 from plasticine_srl_envs.representation import Encoder, Training, methods, shipped, train
-from plasticine_srl_envs.representation.building import build_method
 from plasticine_srl_envs.representation.encoder import decoder_weights
-from plasticine_srl_envs.representation.trainer import Trainer
 from plasticine_srl_envs.storage import files
-from plasticine_srl_envs.storage.datasets import Dataset
 from plasticine_srl_envs.study.collection import Collection, collect
+from plasticine_srl_envs.study.controls import write_untrained
 from plasticine_srl_envs.study.recipes import Simulation
 from plasticine_srl_envs.study.scheduling.graph import Job
+from plasticine_srl_envs.study.scheduling.ranking import AS_DIFFSRL
 from plasticine_srl_envs.study.scoring import measuring, stored, subject
 from plasticine_srl_envs.tasks.names import RANDOM_TASKS
 
 RUNS = Path("runs/ship").absolute()
 FIXED_TASKS = ("Rope", "Chopsticks")
-#: With these, an autoencoder goes on from its start for as many updates as DiffSRL.
-AS_DIFFSRL = {name: getattr(methods.DiffSRL, name) for name in ("epochs", "batch_size", "learning_rate")}
 
 
 def folder(task, name):
@@ -51,15 +48,8 @@ def training(task, name, method, start=None, **settings):
 
 
 def ship(task, name, out):
-    """In float16. The untrained encoder has the weights that every method starts from."""
-    if name == "untrained":
-        dataset = Dataset(folder(task, "data"))
-        trainer = Trainer(dataset, build_method(dataset, methods.Forward, Training()), Training())
-        trainer.calibrate()
-        encoder, decoder = trainer.method.encoder, None
-        encoder.description = encoder.description.model_copy(update={"method": name})
-    else:
-        encoder, decoder = Encoder.load(folder(task, name)), decoder_weights(folder(task, name))
+    """In float16."""
+    encoder, decoder = Encoder.load(folder(task, name)), decoder_weights(folder(task, name))
     encoder.save(shipped.path(task, name), half=True, decoder=decoder)
     files.write_json(out / "results.json", {"bytes": shipped.path(task, name).stat().st_size})
 
@@ -87,9 +77,11 @@ def jobs(task):
     if {"diffsrl", "autoencoder"}.intersection(missing):
         yield training(task, "start", "autoencoder")
     for name in missing:
-        if name != "untrained":
+        if name == "untrained":
+            yield job(task, name, partial(write_untrained, folder(task, "data")), "data")
+        else:
             yield training(task, name, name, "start" if name in ("diffsrl", "autoencoder") else None)
-        yield job(task, f"{name}-file", partial(ship, task, name), "data" if name == "untrained" else name)
+        yield job(task, f"{name}-file", partial(ship, task, name), name)
     for name in stored.TITLES if task in RANDOM_TASKS else ():
         if name not in recorded(task):
             yield job(task, f"{name}-row", partial(measure, task, name), *[f"{name}-file"] * (name in missing))

@@ -13,9 +13,6 @@ from ..study.recipes import Env, Observation, Recipe
 from ..support import limits
 from .arguments import NAMES, Device, Episodes, Out, Overwrite, Task, given
 
-#: How many envs `td3` steps at once on a task that varies.
-_ENVS = 16
-
 
 def report(results: Mapping[str, Any], out: Path) -> None:
     print(f"Return {results['return']:.1f}; random actions get {results['random_return']:.1f}.")
@@ -83,7 +80,7 @@ def td3(
         preset = "paper"  # The first release had no other.
     recipe = Recipe(task, env, observation)
     if envs is None:
-        envs = _ENVS if preset != "paper" and recipe.varies else 1
+        envs = policies.ENVS if preset != "paper" and recipe.varies else 1
     settings: dict[str, Any] = {"seed": seed, "algorithm": algorithm, "preset": preset, "episodes": episodes}
     settings |= {"learning_rate": learning_rate, "random_steps": random_steps, "noise": noise}
     report(policies.learn("td3", recipe, out, episodes, settings, envs, overwrite, keep_best=True), out)

@@ -10,7 +10,7 @@ from ..study import demo as demonstration
 from ..study import fitting
 from ..study.conduct import Machines, Scope, Study
 from ..study.recipes import Simulation
-from ..study.scheduling.sizes import NOTES, PRESETS, Sizes
+from ..study.scheduling.sizes import NOTES, Sizes, preset_for
 from ..support import limits
 from .agents import report
 from .arguments import Device, Out, Overwrite, Task, given
@@ -59,13 +59,15 @@ def study(
     sizes: Changes = Changes(),  # type: ignore[valid-type]  # noqa: B008
     overwrite: Overwrite = False,
 ) -> None:
-    """Run every experiment of the DiffSRL paper, and write a report.
+    """Rank encoders on the random tasks, run the DiffSRL paper's experiments, and write a report.
 
     Args:
-        preset: quick takes minutes and laptop a night; paper has the paper's sizes.
+        preset: quick only tries things out; laptop takes up to four hours on two cores; paper has the paper's sizes.
         estimate: Only print the time, disk and memory that it would take.
     """
-    planned = Study(out, dataclasses.replace(PRESETS[preset], **given(**vars(sizes))), scope, machines)
+    planned = Study(
+        out, dataclasses.replace(preset_for(out, preset, overwrite), **given(**vars(sizes))), scope, machines
+    )
     if not estimate:
         planned.check(overwrite)
     print(planned.estimate(overwrite), flush=True)

@@ -35,7 +35,8 @@ class Camera(BaseModel):
         flat = math.cos(elevation)
         ahead = -np.array([math.sin(azimuth) * flat, math.sin(elevation), math.cos(azimuth) * flat])
         right = np.array([math.cos(azimuth), 0, -math.sin(azimuth)])
-        return np.stack([right, np.cross(ahead, right), ahead])
+        down = np.array([math.sin(elevation) * math.sin(azimuth), -flat, math.sin(elevation) * math.cos(azimuth)])
+        return np.array([right, down, ahead])
 
     @property
     def position(self) -> np.ndarray:

@@ -8,7 +8,7 @@ from ..pointcloud.chamfer import select
 
 
 def orders(batch: int, n: int, generator: np.random.Generator) -> np.ndarray:
-    return np.stack([generator.permutation(n) for _ in range(batch)])
+    return generator.permuted(np.tile(np.arange(n), (batch, 1)), axis=1)
 
 
 def thinned(clouds: Tensor, count: int, generator: np.random.Generator) -> Tensor:

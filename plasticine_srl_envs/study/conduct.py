@@ -2,7 +2,6 @@
 
 import bisect
 import contextlib
-import dataclasses
 import itertools
 import shutil
 import time
@@ -14,12 +13,15 @@ from ..storage import files, runs
 from ..support import footprints, limits, memory, threads
 from ..support.reporting import Reporter, duration
 from ..tasks import files as task_files
+from ..tasks.names import RANDOM_TASKS
 from .recipes import Env, Recipe
 from .report import published
 from .report.page import FILES, write_report
 from .scheduling import entries, graph, workers
 from .scheduling.graph import Job
+from .scheduling.paper import PaperPlan
 from .scheduling.plan import STAGES, Plan
+from .scheduling.ranking import RankingPlan
 from .scheduling.sizes import Sizes
 
 _OUTPUTS = ("jobs/times.json", *(f"report/{name}" for name in FILES))
@@ -29,14 +31,14 @@ _OUTPUTS = ("jobs/times.json", *(f"report/{name}" for name in FILES))
 class Scope:
     """What to compare, and on what."""
 
-    tasks: tuple[str, ...] = ("Rope", "Chopsticks")
-    """Names or task files. The ablations run on the first."""
-    methods: tuple[str, ...] = tuple(entries.BUILT_IN)
+    tasks: tuple[str, ...] = (*RANDOM_TASKS, "Rope", "Chopsticks")
+    """Names or task files. Those that vary rank the encoders, and the fixed ones have the paper's experiments."""
+    methods: tuple[str, ...] = entries.BUILT_IN
     """Which of the built-in ones."""
     encoders: tuple[str, ...] = ()
-    """module:Class or file.py:Class of your own LatentObservation, Method or network. Finished jobs are reused."""
+    """Your own: a checkpoint; file.py:Class of a LatentObservation, Method or network; or NETWORK+METHOD."""
     targets: tuple[Path, ...] = ()
-    """For the policies, one for each task, in place of its own: a grid or a cloud."""
+    """For the policies, one for each fixed task, in place of its own: a grid or a cloud."""
     published: bool = False
     """Run the policies in the DiffSRL authors' setting. Give PlasticineLab's variant 1 grids as --targets."""
 
@@ -60,33 +62,54 @@ class Study:
         self.out, self.sizes, self.scope, self.machines = out.absolute(), sizes, scope, machines
         if machines.workers is not None:
             limits.count("workers", machines.workers, 1024)
-        self.entries = entries.choose(scope.methods, scope.encoders)
+        self._own = entries.users(scope.encoders)
         self.recipes = self._recipes()
         self.plans = self._plan(self.recipes)
+        self._check_plans()
 
     def _recipes(self) -> dict[Path, Recipe]:
         scope, recipes = self.scope, {}
         if not scope.tasks:
             raise ValueError("--tasks needs at least one task.")
-        if scope.targets and len(scope.targets) != len(scope.tasks):
-            raise ValueError(f"--targets needs one file for each of the tasks {', '.join(scope.tasks)}, in that order.")
+        fixed = [task for task in scope.tasks if not task_files.load(task).variant(1).varies]
+        if scope.targets and len(scope.targets) != len(fixed):
+            raise ValueError(f"--targets needs one file for each fixed task, in order: {', '.join(fixed) or 'none'}.")
         if scope.published and not scope.targets:
             raise ValueError("--published needs PlasticineLab's variant 1 grids as --targets; they do not ship.")
-        for index, task in enumerate(scope.tasks):
-            target = scope.targets[index] if scope.targets else None
-            env = Env(n_particles=self.sizes.n_particles, target=target, device=self.machines.device)
-            name = task_files.load(task).name
+        targets = dict(zip(fixed, scope.targets, strict=False))
+        for task in scope.tasks:
+            env, name = Env(device=self.machines.device), task_files.load(task).name
+            if task in fixed:
+                env = Env(n_particles=self.sizes.n_particles, target=targets.get(task), device=env.device)
+                env = published.setting(env) if scope.published else env
             if (folder := self.out / "jobs" / entries.slug(name)) in recipes:
                 raise ValueError(f"Two of the tasks are named {name}; change `name` in one's file.")
-            recipes[folder] = Recipe(task, published.setting(env) if scope.published else env)
+            recipes[folder] = Recipe(task, env)
         return recipes
 
     def _plan(self, recipes: dict[Path, Recipe]) -> list[Plan]:
-        return [Plan(*item, self.sizes, self.entries, ablations=i == 0) for i, item in enumerate(recipes.items())]
+        """A task on which none of the encoders runs is left out. The ablations run on the first fixed one."""
+        plans: list[Plan] = []
+        for folder, recipe in recipes.items():
+            if chosen := entries.choose(self.scope.methods, self._own, task_files.load(recipe.task)):
+                common, is_first = (folder, recipe, self.sizes, chosen), all(plan.task.varies for plan in plans)
+                plans.append(RankingPlan(*common) if recipe.varies else PaperPlan(*common, ablations=is_first))
+        return plans
+
+    def _check_plans(self) -> None:
+        planned = {entry.code for plan in self.plans for entry in plan.entries}
+        for entry in self._own:
+            if entry.code not in planned:
+                raise ValueError(f"{entry.frozen} was trained on {entry.task}, which is not among --tasks.")
+        if not self.plans:
+            raise ValueError(
+                "None of --methods and --encoders runs on these tasks. slices needs a task that varies, and "
+                "downsample a fixed one."
+            )
 
     @property
     def jobs(self) -> list[Job]:
-        """The table's first, so that an unfinished study has that."""
+        """A stage at a time, so that an unfinished study has whole columns of its tables."""
         jobs = [job for plan in self.plans for job in plan.jobs.values()]
         return sorted(jobs, key=lambda job: STAGES.index(job.stage))
 
@@ -145,14 +168,17 @@ class Study:
     @contextlib.contextmanager
     def claim(self, overwrite: bool = False) -> Iterator[None]:
         """Make or reopen the study's folder, and keep other processes out of it."""
-        record = {"sizes": dataclasses.asdict(self.sizes), "published": self.scope.published}
+        record = {"sizes": self.sizes.of_paper, "published": self.scope.published}
         reads = [path for recipe in self.recipes.values() for path in recipe.sources]
         with contextlib.ExitStack() as stack:
             stack.enter_context(runs.open_run(self.out, "study", record, overwrite, reads, outputs=_OUTPUTS))
             # Jobs read the folder's own copies of task files and targets, which every worker can see.
-            for folder, recipe in self.recipes.items():
-                stack.enter_context(recipe.open_run(folder, "study task", {}, overwrite=False))
-            self.plans = self._plan({folder: Recipe.of_run(folder, self.machines.device) for folder in self.recipes})
+            for plan in self.plans:
+                recipe = self.recipes[plan.folder]
+                stack.enter_context(recipe.open_run(plan.folder, "study task", plan.record, overwrite=False))
+            self.plans = self._plan(
+                {plan.folder: Recipe.of_run(plan.folder, self.machines.device) for plan in self.plans}
+            )
             for plan in self.plans:
                 jobs = plan.jobs.values()
                 logs = [path for job in jobs for path in (job.log, job.lock)]

@@ -18,6 +18,8 @@ from ..storage import files
 
 KEY_FRAMES = 6
 _SOFTWARE = "plasticine-srl-envs"
+#: Of each kind of encoder.
+_COLOURS = {"own": "C3", "method": "C0", "control": "gray"}
 
 
 def check_video(path: Path) -> None:
@@ -110,6 +112,25 @@ def write_panels(path: Path, panels: Sequence[Panel]) -> None:
 
 def write_curves(path: Path, title: str, curves: Mapping[str, Sequence[float]], random: float | None = None) -> None:
     write_panels(path, [Panel(title, {name: [returns] for name, returns in curves.items()}, random)])
+
+
+def intervals(
+    title: str, rows: Sequence[tuple[str, str]], panels: Mapping[str, Sequence[tuple[float, float, float] | None]]
+) -> Figure:
+    """Each row is an encoder's label and kind. Each panel has a mean and its interval for every row, or None."""
+    figure = Figure((max(6, 4 * len(panels)), 1.2 + 0.26 * len(rows)), layout="constrained")
+    table = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axes, (label, values) in zip(table, panels.items(), strict=True):
+        for place, ((_, kind), value) in enumerate(zip(rows, values, strict=True)):
+            if value:
+                axes.plot(value[1:], [place, place], color=_COLOURS[kind], linewidth=2)
+                axes.plot(value[0], place, "o", color=_COLOURS[kind], markersize=5)
+        axes.set_yticks(range(len(rows)), [name for name, _ in rows], parse_math=False)
+        axes.set(xlabel=label, ylim=(len(rows) - 0.5, -0.5))
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.suptitle(title, parse_math=False)
+    return figure
 
 
 def write_rows(path: Path, rows: Mapping[str, Sequence[np.ndarray]], columns: Sequence[str], side: float = 2.4) -> None:

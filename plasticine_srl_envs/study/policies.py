@@ -1,21 +1,27 @@
 """Training an agent in a run folder, and playing it back."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ..agents import MBPO, KeepBest, Outcome, TD3Agent, TrajectoryOptimizer
-from ..agents.base import Agent
+from ..agents.base import MOST_PARTICLES, Agent
 from ..agents.callbacks import Reporting
+from ..agents.chain import unwrap
+from ..agents.rollout import roll_out
 from ..storage import files, runs, tensors
 from ..support import limits
+from ..support.isolation import own_settings
 from ..support.reporting import Reporter
 from ..tasks import paths
 from ..tasks.paths import PATH
 from . import pictures
-from .playing import play_episode
+from .playing import actor, play_episode
 from .recipes import Recipe
 
 #: By the verb that trains them.
@@ -24,12 +30,24 @@ AGENTS: dict[str, type[Agent]] = {"mbpo": MBPO, "td3": TD3Agent, "optimize": Tra
 LAST, BEST, _VALIDATIONS = "policy.safetensors", "best.safetensors", 10
 #: Random returns on Chopsticks vary by more than their mean, so a handful of episodes would misplace the baseline.
 RANDOM_EPISODES = 50
+#: How many envs TD3 steps at once on a task that varies, since a batch costs far less for each.
+ENVS = 16
 _REPORTS = ("returns.csv", "episode.gif", "key-frames.png", "curve.png")
 
 
+@own_settings(grad=False)
 def random_return(recipe: Recipe, episodes: int = RANDOM_EPISODES) -> float:
-    env = Recipe(recipe.task, recipe.env).make()
-    return float(np.mean([play_episode(env, None, seed).total for seed in range(episodes)]))
+    """The mean of the episodes that `play_episode` plays with no policy from the seeds 0, 1 and so on."""
+    (chain,) = unwrap(env := Recipe(recipe.task, recipe.env).make())
+
+    def returns(seeds: Sequence[int]) -> Tensor:
+        drawn = [[act(step, None) for step in range(chain.horizon)] for act in (actor(None, env, s) for s in seeds)]
+        actions = torch.from_numpy(chain.inner_actions(np.array(drawn)))
+        start = chain.task.reset(len(seeds), generator=list(map(np.random.default_rng, seeds)))
+        return roll_out(chain, lambda step, _: actions[:, step], start).returns
+
+    groups = itertools.batched(range(episodes), max(1, MOST_PARTICLES // chain.task.n_particles), strict=False)
+    return torch.cat(list(map(returns, groups))).mean().item()
 
 
 def learn(
@@ -94,6 +112,7 @@ def _show(agent: Agent, recipe: Recipe, folder: Path) -> dict[str, Any]:
         outcome = Outcome(np.array([played.total]), {key: np.array([value]) for key, value in played.info.items()})
     return _summary(outcome) | {
         "test_episodes": len(outcome.returns) * is_tested,
+        "progress_by_episode": outcome.infos["progress"].round(4).tolist(),
         "incremental_iou": float(outcome.infos["incremental_iou"].mean()),
     }
 

@@ -35,6 +35,14 @@ _PLAIN = {
     "centroid": CentroidObservation,
     "blind": BlindObservation,
 }
+#: The arguments of the `CameraObservation` through which every encoder sees in the score.
+SENSOR: dict[str, Any] = {
+    "cameras": [{"width": 64, "height": 64}],
+    "n_points": 64,
+    "noise": 0.005,
+    "outliers": 0.08,
+    "goal": True,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +85,8 @@ class Observation:
     """Let it see only what this many depth cameras see."""
     camera_noise: float = 0.0
     """The standard deviation of noise on those points."""
+    sensor: Literal["score"] | None = None
+    """In place of those two: see as in the score, through one camera with noise and outliers."""
     any_task: bool = False
     """Allow a checkpoint that was trained on another task."""
     network: str | None = None
@@ -97,7 +107,11 @@ class Observation:
         def apply(wrapper: Any, env: Any, **arguments: Any) -> Any:
             return (wrapper.vector if isinstance(env, VectorEnv) else wrapper)(env, **arguments)
 
-        if self.cameras:
+        if self.sensor:
+            if self.cameras or self.camera_noise:
+                raise ValueError("--sensor has its own camera and noise, so leave out --cameras and --camera-noise.")
+            env = apply(CameraObservation, env, **SENSOR | {"goal": env.unwrapped.task.observes_goal})
+        elif self.cameras:
             env = apply(CameraObservation, env, cameras=self.cameras, noise=self.camera_noise)
         elif self.camera_noise:
             raise ValueError("--camera-noise needs --cameras.")

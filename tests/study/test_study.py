@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import dataclasses
 import html
 import json
 import os
@@ -29,6 +30,7 @@ from plasticine_srl_envs.study.report.page import write_report
 from plasticine_srl_envs.study.scheduling import entries, graph, workers
 from plasticine_srl_envs.study.scheduling.graph import Job
 from plasticine_srl_envs.study.scheduling.sizes import PRESETS
+from plasticine_srl_envs.tasks import files as task_files
 
 TINY = shlex.split(
     "--preset quick --n-particles 32 --windows 150 --iterations 5 --epochs 1 --decoder-epochs 0 --test-windows 2 "
@@ -161,7 +163,7 @@ def test_mistakes_are_named_and_lose_nothing(line, unbroken, tmp_path, capsys):
         ([*fresh, "--encoders", "json:JSONDecoder"], "subclass of LatentObservation, Method or"),
         ([*fresh, "--tasks", "Rope", "rope"], "Two of the tasks are named Rope"),
         ([*fresh, "--published"], "needs PlasticineLab's variant 1 grids"),
-        ([*fresh, "--targets", "one.npy"], "one file for each of the tasks Rope, Chopsticks"),
+        ([*fresh, "--targets", "one.npy"], "one file for each fixed task, in order: Rope, Chopsticks"),
         ([*fresh, "--tasks", "Rope", "--targets", "gone.npy"], "gone.npy"),
         ([*fresh, "--policy-seeds", "0"], "policy_seeds must be from 1 to 100"),
         ([*fresh, "--windows", "5000000", "--n-particles", "1000000"], "are free"),
@@ -206,7 +208,8 @@ def test_two_encoder_files_of_one_name_are_two_rows(tmp_path, monkeypatch):
     for folder in "abc":
         files.write_bytes(tmp_path / folder / "twin.py", f"import twins_part\n{MINE}{'#' * (folder == 'c')}".encode())
         (tmp_path / folder / "twins_part.py").write_text(f"FOLDER = '{folder}'")
-    chosen = entries.choose([], [f"{tmp_path / folder / 'twin.py'}:Mine" for folder in "abca"])
+    own = entries.users([f"{tmp_path / folder / 'twin.py'}:Mine" for folder in "abca"])
+    chosen = entries.choose([], own, task_files.load("Rope"))
     assert len(chosen) == len({entry.name for entry in chosen}) == len({entry.title for entry in chosen}) == 3
 
 
@@ -276,7 +279,8 @@ def made_up(study, chamfers):
 
 
 def test_the_laptop_preset_has_every_experiment_and_its_report_weighs_the_claim_against_the_spread(tmp_path):
-    study = Study(tmp_path, PRESETS["laptop"], Scope(tasks=("Rope",), methods=("diffsrl", "autoencoder")))
+    sizes = dataclasses.replace(PRESETS["laptop"], n_particles=2048, encoder_seeds=3, policy_seeds=3)
+    study = Study(tmp_path, sizes, Scope(tasks=("Rope",), methods=("diffsrl", "autoencoder")))
     (plan,), seen = study.plans, set()
     for job in study.jobs:
         assert seen.issuperset(job.needs)

@@ -1,6 +1,5 @@
 """The verbs on a task whose start, goal and material are drawn for each episode."""
 
-import csv
 from pathlib import Path
 
 import pytest
@@ -39,6 +38,7 @@ def run(folder, monkeypatch, capsys):
     [
         "mbpo --encoder keypoints --batch 2",
         "mbpo --encoder blind --envs 2",
+        "mbpo --encoder downsample --sensor score --batch 2",
         "td3 --encoder centroid --random-steps 4",
     ],
 )
@@ -73,16 +73,3 @@ def test_a_dataset_keeps_each_episodes_material_and_trains_an_encoder_for_a_poli
     assert "over 100 test episodes" in run("mbpo long.yaml --encoder encoder --episodes 1 --batch 2 --out learned")
     with pytest.raises(SystemExit, match="1"):
         run("evaluate data --encoder keypoints --out privileged")
-
-
-@pytest.mark.slow
-def test_a_studys_table_has_the_progress_of_each_policy(run):
-    run(
-        "study --preset quick --tasks long.yaml --methods downsample --n-particles 32 --windows 150 --iterations 5 "
-        "--decoder-epochs 0 --test-windows 2 --mbpo-episodes 1 --td3-episodes 1 --workers 1 --out study"
-    )
-    (row,) = csv.DictReader(Path("study/report/table.csv").read_text().splitlines())
-    for agent in ("mbpo", "td3"):
-        results = runs.results(Path(f"study/jobs/long/{agent}-downsample-0"))
-        assert (float(row[f"{agent}_progress"]), results["test_episodes"]) == (results["progress"], 100)
-        assert f"<td>{results['progress']:.2f}</td>" in Path("study/report/index.html").read_text("utf-8")

@@ -9,8 +9,10 @@ import numpy as np
 from .. import pictures
 from ..pictures import Panel
 from ..scheduling.graph import Job
+from ..scheduling.paper import PaperPlan
 from ..scheduling.plan import Plan
-from . import findings
+from ..scoring.stored import CONTROLS
+from . import findings, standings
 
 
 def _returns(title: str, policies: Mapping[str, Sequence[Job]]) -> Panel:
@@ -26,6 +28,20 @@ def _titled(plan: Plan, agent: str) -> dict[str, list[Job]]:
 def curves(folder: Path, plan: Plan) -> Path:
     panels = [_returns(f"{agent.upper()} on {plan.task.file.name}", _titled(plan, agent)) for agent in plan.curves]
     pictures.write_panels(path := folder / f"figure-curves-{plan.folder.name}.png", panels)
+    return path
+
+
+def ranking(folder: Path, rankings: Sequence[standings.Ranking]) -> Path:
+    titles = standings.order(rankings)
+    own = {name for each in rankings for name, entry in each.entries.items() if entry.code}
+    kinds = {name: "own" if name in own else "control" if name in CONTROLS else "method" for name in titles}
+    panels = {
+        f"{each.title}: progress": [found.progress if (found := each.standings.get(name)) else None for name in titles]
+        for each in rankings
+    }
+    title = "Means over the tasks, with 95% intervals. Controls are grey."
+    figure = pictures.intervals(title, [(titles[name], kinds[name]) for name in titles], panels)
+    pictures.write_figure(path := folder / "figure-ranking.png", figure)
     return path
 
 
@@ -47,7 +63,7 @@ def key_frames(folder: Path, plan: Plan) -> Path | None:
     return path
 
 
-def ablations(folder: Path, plan: Plan) -> Path:
+def ablations(folder: Path, plan: PaperPlan) -> Path:
     sweep = {k: findings.spread(jobs, "rollout_chamfer") for k, jobs in plan.horizons.items()}
     sweep = {k: found for k, found in sweep.items() if len(found.values) == found.planned}
     by_seed = list(zip(*(found.values for found in sweep.values()), strict=True))

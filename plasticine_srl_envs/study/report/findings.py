@@ -7,6 +7,7 @@ from typing import Any
 
 from ..scheduling import entries
 from ..scheduling.graph import Job
+from ..scheduling.paper import PaperPlan
 from ..scheduling.plan import AGENTS, Plan
 from . import published
 
@@ -62,12 +63,12 @@ def _total(jobs: Sequence[Job], name: str) -> int | None:
     return sum(found[name] for found in results(jobs)) if results(jobs) else None
 
 
-def returns_compare(plan: Plan) -> bool:
+def returns_compare(plan: PaperPlan) -> bool:
     """Whether the policies ran in the authors' setting, on their target."""
     return plan.recipe.env == published.setting(plan.recipe.env) and published.has_their_target(plan.task)
 
 
-def table(plan: Plan) -> Iterator[Row]:
+def table(plan: PaperPlan) -> Iterator[Row]:
     """The paper's Table II, with each agent's final return and progress."""
     task = plan.task.file
     returns = published.RETURNS[task.identity] if returns_compare(plan) else {}
@@ -92,7 +93,7 @@ def table(plan: Plan) -> Iterator[Row]:
         }
 
 
-def ablations(plan: Plan) -> Iterator[Row]:
+def ablations(plan: PaperPlan) -> Iterator[Row]:
     """The paper's Figs. 7 to 9."""
 
     def row(figure: int, setting: str, measure: str, value: Spread) -> Row:
@@ -110,7 +111,7 @@ def ablations(plan: Plan) -> Iterator[Row]:
         yield row(9, f"Trained at a horizon of {horizon}", "10-step rollout Chamfer", spread(jobs, "rollout_chamfer"))
 
 
-def central_claim(plan: Plan) -> str:
+def central_claim(plan: PaperPlan) -> str:
     """Does DiffSRL beat an autoencoder given as many updates, by more than the spread over seeds?"""
     ours, theirs = (
         spread(plan.metrics.get(entry.name, []), "rollout_chamfer")

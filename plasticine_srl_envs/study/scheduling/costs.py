@@ -8,15 +8,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ...representation import methods
 from ...representation.arithmetic import has_bfloat16
+from ...storage.datasets import KEPT_BYTES
 from ...support import devices, footprints
 from ...tasks import files
 from ...tasks.names import EPISODE_STEPS
-from .. import splits
-from ..collection import PLANNING_PARTICLES, TEACHER_UPDATES, WINDOW_STEPS
+from .. import policies, splits
+from ..collection import PLANNING_PARTICLES, TEACHER_UPDATES, WINDOW_STEPS, Collection
 from ..evaluation import REWARD_EPOCHS
-from ..policies import RANDOM_EPISODES
 from . import timing
 from .graph import Cost
 from .sizes import Sizes
@@ -29,13 +31,25 @@ _ANY_TASK = "Rope"
 _STORED_PARTICLE = 4 * (3 * (EPISODE_STEPS + 1) / splits.WINDOWS_IN_EPISODE + 18)
 _ENCODER, _DECODER, _DECODED_PARTICLE = 3.4e6, 12.8e6, 4 * 3 * 1024
 _POLICY = {"mbpo": 13e6, "td3": 36e6}
+_TEACHING = TEACHER_UPDATES * Collection.iterations
+#: What a piece of a ranking takes, as so many of MBPO's updates: first on the task, for what grows with the
+#: simulation, and then on RandomRope, for what does not.
+_IN_UPDATES = {
+    "collected window": (0.022, 0),
+    "trained window": (0, 0.002),
+    "simulated window": (0.05, 0),
+    "score": (100, 0),
+    "mbpo": (1, 0),
+    "td3": (1.2, 2),
+    "reports of a policy": (12, 4),
+}
 
 
 def _batch_size(kind: type[methods.Method]) -> int:
     return kind.default("batch_size", paper=True)
 
 
-class Costs:
+class PaperCosts:
     def __init__(self, task: str, device: str, sizes: Sizes) -> None:
         self._task, self._device, self._sizes = task, device, sizes
         self._steps = timing.episode_steps(task)
@@ -54,11 +68,6 @@ class Costs:
         sizes, n = self._sizes, self._sizes.n_particles
 
         def seconds() -> float:
-            if (task := files.load(self._task)).variant(1).varies:
-                drawn = sum(group["episodes"] for group in splits.plan(sizes.windows, varies=True))
-                updates = 0 if task.is_built_in else variants * TEACHER_UPDATES * sizes.iterations
-                teaching = updates and updates * self._time(timing.mbpo_episode, n, False)
-                return teaching + drawn * self._time(timing.played_episode, n)
             optimised = sum(group["source"] == "optimised" for group in splits.plan(sizes.windows, range(variants)))
             planning = optimised * sizes.iterations * self._time(timing.planned_episode, min(n, PLANNING_PARTICLES))
             return planning + sum(self._episodes.values()) * self._time(timing.played_episode, n)
@@ -122,10 +131,47 @@ class Costs:
             else:
                 learning = episodes * self._time(timing.mbpo_episode, n, encodes)
             filming = timing.filmed_episode(self._task, self._device, min(n, _TIMED_PARTICLES[1]))
-            return learning + (min(episodes, RANDOM_EPISODES) + 1) * played + filming
+            return learning + (min(episodes, policies.RANDOM_EPISODES) + 1) * played + filming
 
         def memory(particles: int) -> float:
             own = particles if n == self._sizes.n_particles else n  # The published setting has its own number.
             return footprints.td3(own, episodes * self._steps) if agent == "td3" else footprints.mbpo(own)
 
         return Cost(seconds, _POLICY[agent], memory)
+
+
+class RankingCosts:
+    def __init__(self, task: str, device: str, sizes: Sizes) -> None:
+        file, self._device, self._windows = files.load(task), device, sizes.ranking_windows
+        self._n, self._steps, self._is_built_in = (
+            file.scene(1).n_particles,
+            timing.episode_steps(task),
+            file.is_built_in,
+        )
+        self._task = "RandomRope" if file.is_built_in else task  # The four take about as long.
+
+    def _cost(self, pieces: dict[str, float], disk: float, memory: float) -> Cost:
+        def seconds() -> float:
+            updates = [timing.mbpo_update(task, self._device) for task in (self._task, "RandomRope")]
+            return float(sum(count * np.dot(_IN_UPDATES[piece], updates) for piece, count in pieces.items()))
+
+        return Cost(seconds, disk, lambda _: memory)
+
+    def collection(self) -> Cost:
+        pieces = {"collected window": self._windows, "mbpo": (not self._is_built_in) * _TEACHING}
+        return self._cost(pieces, 200 * self._n * self._windows, footprints.collection(self._n, self._windows))
+
+    def training(self, epochs: int, simulates: bool = False) -> Cost:
+        memory = footprints.training(self._n, self._windows, 32, 0, False, WINDOW_STEPS * simulates)
+        kept = min(KEPT_BYTES, 200 * self._n * self._windows)
+        piece = "simulated window" if simulates else "trained window"
+        return self._cost({piece: epochs * self._windows}, _ENCODER, memory + kept)
+
+    def score(self) -> Cost:
+        return self._cost({"score": 1}, _ENCODER, footprints.mbpo(100 * self._n))
+
+    def policy(self, agent: str, episodes: int) -> Cost:
+        steps = episodes * self._steps * policies.ENVS
+        # An observation is a small part of the paper's, by which TD3's footprint is reckoned.
+        memory = footprints.td3(self._n, steps // 30) if agent == "td3" else footprints.mbpo(8 * self._n)
+        return self._cost({agent: episodes, "reports of a policy": 1}, 3e6 + 700 * steps * (agent == "td3"), memory)

@@ -5,15 +5,20 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from ...representation import Encoder, methods, registry
 from ...representation.methods import METHODS, Method
 from ...storage import files
 from ...support import imports, sources
+from ...tasks.files import TaskFile
+from ...tasks.names import same_task
 from ...wrappers import LatentObservation
 from ..controls import ToolsOnly, Untrained
+from ..scoring import stored
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,8 @@ class Entry:
         settings: of `Training`, beyond the study's sizes.
         continues: whether it starts from the autoencoder, and then gets DiffSRL's number of updates.
         metrics, policies: whether it is in the table, and in the learning curves.
-        code: a digest of the user's source that it depends on.
+        code: a digest of the user's source and weights that it depends on. A built-in entry has none.
+        task: the identity of the only task that it suits, if it is a checkpoint.
     """
 
     name: str
@@ -38,6 +44,12 @@ class Entry:
     metrics: bool = True
     policies: bool = True
     code: str = ""
+    task: str = ""
+
+    @property
+    def is_users_wrapper(self) -> bool:
+        """That may load weights of its own."""
+        return bool(self.code and self.frozen and not self.task)
 
 
 def diffsrl_with(name: str, title: str, **settings: Any) -> Entry:
@@ -56,8 +68,8 @@ AS_MANY_UPDATES = Entry(
     continues=True,
     policies=False,
 )
-#: By the name that `--methods` takes.
-BUILT_IN = {
+#: On a fixed task, by the name that `--methods` takes.
+OF_PAPER = {
     "diffsrl": (DIFFSRL, NO_NON_PENETRATION),
     "autoencoder": (AUTOENCODER, AS_MANY_UPDATES),
     **{name: (Entry(name, METHODS[name].__name__, name),) for name in ("cfm", "e2c", "inverse", "forward")},
@@ -67,6 +79,18 @@ BUILT_IN = {
         Entry("tools-only", "Control: tools only", frozen=imports.path_of(ToolsOnly), metrics=False),
     ),
 }
+UNTRAINED = Entry("untrained", "untrained")
+#: On a task that varies. They have the names of the score's stored rows.
+RANKED = {
+    **{name: (Entry(name, title, name),) for name, title in stored.METHODS.items()},
+    "controls": (
+        Entry("privileged", "privileged", frozen="keypoints"),
+        Entry("supervised", "supervised", "supervised"),
+        UNTRAINED,
+        *(Entry(name, name, frozen=name) for name in ("centroid", "blind")),
+    ),
+}
+BUILT_IN = tuple(OF_PAPER | RANKED)
 
 
 def slug(text: str) -> str:
@@ -74,31 +98,65 @@ def slug(text: str) -> str:
     return re.sub(r"\W+", "-", text.lower()).strip("-")[:60] or "unnamed"
 
 
-def _users(path: str) -> Entry:
-    """Its name has a digest of its source file, so that results of an earlier version are not taken for its own."""
-    kind: type = imports.import_class(path, object)
-    digests = sources.of(kind)
-    code = files.digest(json.dumps(digests).encode())
-    name = f"{slug(kind.__name__)}-{digests.get(kind.__module__, code)[:8]}"
-    path = imports.absolute(path)
+def users(texts: Sequence[str]) -> list[Entry]:
+    """The entries that `--encoders` names."""
+    return list({(entry.name, entry.code): entry for entry in map(_user, texts)}.values())
+
+
+def _user(text: str) -> Entry:
+    paired = re.fullmatch(rf"(.+?:\w+|{'|'.join(registry.NETWORKS)})\+(.+)", text, re.IGNORECASE)
+    network, rest = paired.groups() if paired and not Encoder.locate(text).exists() else (None, text)
+    if (checkpoint := Encoder.locate(rest)).is_file():
+        return _of_checkpoint(checkpoint.absolute(), network)
+    if network:
+        return _of_pair(network, rest)
+    if not re.fullmatch(r".+:\w+", text):
+        raise ValueError(
+            f"--encoders takes a checkpoint, file.py:Class or NETWORK+METHOD, and there is no {checkpoint}. "
+            "Built-in methods go in --methods."
+        )
+    kind: type = imports.import_class(text, object)
+    path, own = imports.absolute(text), _identity(kind.__name__, kind)
     if issubclass(kind, LatentObservation):
-        return Entry(name, kind.__name__, frozen=path, code=code)
+        return Entry(title=kind.__name__, frozen=path, **own)
     if issubclass(kind, Method):
-        return Entry(name, kind.__name__, path, continues=issubclass(kind, METHODS["diffsrl"]), code=code)
+        return Entry(title=kind.__name__, method=path, continues=issubclass(kind, methods.DiffSRL), **own)
     if issubclass(kind, nn.Module):
-        return Entry(name, f"{kind.__name__}, by DiffSRL", "diffsrl", network=path, code=code)
-    raise ValueError(f"'{path}' must name a subclass of LatentObservation, Method or torch.nn.Module.")
+        return Entry(title=f"{kind.__name__}, by DiffSRL", method="diffsrl", network=path, **own)
+    raise ValueError(f"'{text}' must name a subclass of LatentObservation, Method or torch.nn.Module.")
 
 
-def choose(methods: Sequence[str], encoders: Sequence[str]) -> list[Entry]:
-    """The user's encoders, by import path, and then the built-in methods that are named."""
-    methods = [name.lower() for name in methods]
-    if unknown := [name for name in methods if name not in BUILT_IN]:
+def _identity(name: str, *kinds: type, weights: str = "") -> dict[str, Any]:
+    """The name has a digest, so that the results of an earlier version are not taken for this one's."""
+    digests = {module: digest for kind in kinds for module, digest in sources.of(kind).items()}
+    code = files.digest((json.dumps(digests) + weights).encode())
+    return {"name": f"{slug(name)}-{(weights or digests.get(kinds[0].__module__, code))[:8]}", "code": code}
+
+
+def _of_checkpoint(path: Path, network: str | None) -> Entry:
+    encoder = Encoder.load(path, network)
+    title = path.parent.name if path.name == "encoder.safetensors" else path.stem
+    own = _identity(title, type(encoder.network), weights=files.file_digest(path))
+    network = network and imports.absolute(network)
+    return Entry(title=title, frozen=str(path), network=network, task=encoder.description.task, **own)
+
+
+def _of_pair(network: str, method: str) -> Entry:
+    registered = registry.NETWORKS.get(network.lower())
+    kinds = registered.kind if registered else imports.import_class(network, nn.Module), methods.find(method)
+    title = ", by ".join(kind.__name__ for kind in kinds)
+    network, method = (imports.absolute(each) if ":" in each else each.lower() for each in (network, method))
+    return Entry(title=title, method=method, network=network, **_identity(title, *kinds))
+
+
+def choose(names: Sequence[str], own: Sequence[Entry], task: TaskFile) -> list[Entry]:
+    """Those that run on a task: of the user's entries, and then of the built-in methods that are named."""
+    names = [name.lower() for name in names]
+    if unknown := [name for name in names if name not in BUILT_IN]:
         raise ValueError(f"Unknown method '{unknown[0]}'; use {', '.join(BUILT_IN)}. Your own go in --encoders.")
-    entries = [*map(_users, encoders), *(entry for name in BUILT_IN if name in methods for entry in BUILT_IN[name])]
-    if not entries:
-        raise ValueError("A study needs at least one of --methods and --encoders.")
-    return _told_apart(list({(entry.name, entry.code): entry for entry in entries}.values()))
+    offered = RANKED if task.variant(1).varies else OF_PAPER
+    entries = _told_apart([*own, *(entry for name in offered if name in names for entry in offered[name])])
+    return [entry for entry in entries if not entry.task or same_task(entry.task, task.identity)]
 
 
 def _told_apart(entries: Sequence[Entry]) -> list[Entry]:

@@ -97,6 +97,8 @@ class Job:
 
 
 class Outcome(NamedTuple):
+    """`seconds` are the processor's."""
+
     job: Job
     seconds: float = 0.0
     error: str | None = None
@@ -110,14 +112,14 @@ def execute(job: Job) -> Outcome:
     with _ONE_AT_A_TIME, filelock.FileLock(job.lock), job.log.open("a", encoding="utf-8") as log:
         torch.set_num_threads(1)
         memory.keep_freed()
-        start = time.monotonic()
+        start = time.process_time()
         try:
             with contextlib.redirect_stderr(log), contextlib.redirect_stdout(log):
                 _call(job)
         except (Exception, SystemExit) as error:
             traceback.print_exc(file=log)
-            return Outcome(job, time.monotonic() - start, _one_line(error))
-        return Outcome(job, time.monotonic() - start)
+            return Outcome(job, time.process_time() - start, _one_line(error))
+        return Outcome(job, time.process_time() - start)
 
 
 def _call(job: Job) -> None:

@@ -86,6 +86,13 @@ def mbpo_episode(task: str, device: str, n: int, encodes: bool) -> float:
 
 
 @_remembered
+def mbpo_update(task: str, device: str) -> float:
+    """On a task that varies, with its own particles and through the score's camera."""
+    agent = MBPO(Recipe(task, Env(device=device), Observation(encoder="centroid", sensor="score")).make(), seed=0)
+    return _seconds(lambda: agent.learn(1))
+
+
+@_remembered
 def td3_update(task: str, device: str) -> float:
     """With a step of so few particles that it does not count."""
     env = _recipe(task, device, 8, True).make(max_episode_steps=_STEPS)

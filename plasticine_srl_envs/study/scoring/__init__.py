@@ -5,13 +5,14 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ...storage import runs
 from ...tasks import files as task_files
 from ...tasks.names import RANDOM_TASKS
 from ..recipes import Recipe
 from . import measuring, result, stored, subject
 from .result import FILES, Score
 
-__all__ = ["FILES", "Score", "has_rows", "score"]
+__all__ = ["FILES", "Score", "has_rows", "measure_in", "score"]
 
 
 def has_rows(task: task_files.TaskFile) -> bool:
@@ -53,7 +54,7 @@ def score(
         result.check_free(Path(out), overwrite)
     own_name, wrap = subject.resolve(wrapper, file.name, network, any_task)
     own = measuring.measure(name or own_name, wrap, file.name)
-    rows, env = stored.rows(file.name), Recipe(file.name).make()
+    rows, env = dict(stored.rows(file.name)), Recipe(file.name).make()
     for key, row in rows.items():  # Times compare only if they are from one machine.
         other = subject.Subject(subject.resolve(stored.source(key, file.name), file.name)[1], env)
         rows[key] = dataclasses.replace(row, milliseconds=measuring.cost(other, env.unwrapped.task)[1])
@@ -61,3 +62,11 @@ def score(
     if out is not None:
         found.save(out, overwrite)
     return found
+
+
+def measure_in(recipe: Recipe, out: Path) -> None:
+    """As a run, whose results are the row of the recipe's encoder."""
+    assert recipe.observation
+    with recipe.open_run(out, "score row", {}, overwrite=False):
+        if not runs.results(out):
+            runs.Progress(out).finish(measuring.measure(out.name, recipe.observation.wrap, recipe.task).record())

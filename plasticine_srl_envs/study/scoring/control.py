@@ -13,12 +13,11 @@ from ...agents.rollout import Rollout, roll_out
 from ...representation.regression import regress
 from ...tasks.state import EpisodeState
 from ...wrappers import CameraObservation
+from ..recipes import SENSOR
 from ..teachers import Teacher
 from . import directions
 from .subject import Subject, Wrap
 
-#: The arguments of the `CameraObservation` through which every encoder sees.
-SENSOR = {"cameras": [{"width": 64, "height": 64}], "n_points": 64, "noise": 0.005, "outliers": 0.08, "goal": True}
 _WIDTH, _PHASES, _UPDATES, _ROWS, _RATE = 128, 6, 1500, 256, 3e-3
 #: A wide latent's directions are found from at most this many frames.
 _FITTED_FRAMES = 2500
@@ -60,7 +59,7 @@ class Student(nn.Module):
 
 class Control:
     def __init__(self, wrap: Wrap, env: gym.Env, teacher: Teacher) -> None:
-        self._camera, self._teacher = CameraObservation(env, **SENSOR), teacher  # type: ignore[arg-type]
+        self._camera, self._teacher = CameraObservation(env, **SENSOR), teacher
         self._subject = Subject(wrap, self._camera)
 
     def _viewer(self, rng: np.random.Generator) -> Callable[[EpisodeState], Seen]:

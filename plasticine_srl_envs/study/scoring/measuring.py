@@ -27,15 +27,13 @@ _TIMINGS = 9
 
 
 @own_settings(grad=False)
-def measure(name: str, wrap: Wrap, task_name: str, tuning: bool = False) -> Row:
-    """With `tuning`, other episodes are played in place of the test episodes."""
+def measure(name: str, wrap: Wrap, task_name: str) -> Row:
     env = Recipe(task_name).make()
     teacher = Teacher(env)
     task, infos = teacher.task, []
     control, readouts = Control(wrap, env, teacher), Readouts(wrap, env, task)
     readouts.subject.check_rows(task)
-    other = np.random.default_rng([_STREAM, SEEDS])
-    start = task.reset(TEST_EPISODES, generator=other) if tuning else task.reset(episode=range(TEST_EPISODES))
+    start = task.reset(episode=range(TEST_EPISODES))
     with Reporter("Scoring", SEEDS * (BATCHES + 1)) as reporter:
         for seed in range(SEEDS):
             # A stream each, so that an encoder that draws changes nothing else.

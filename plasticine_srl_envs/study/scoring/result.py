@@ -17,7 +17,6 @@ from .rows import Estimate, Row
 from .stored import CONTROLS
 
 FILES = tuple(f"score.{suffix}" for suffix in ("json", "md", "tex", "png"))
-_OWN, _METHOD, _CONTROL = "C3", "C0", "gray"
 
 
 def check_free(folder: Path, overwrite: bool) -> None:
@@ -43,7 +42,7 @@ def _markdown(table: pd.DataFrame) -> str:
     return "\n".join(f"| {' | '.join(map(_plain, line))} |" for line in lines)
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]
 
 
@@ -78,23 +77,22 @@ class Score:
         """The names of the stored rows that it "beats", "ties" and "loses to", in control."""
         found: dict[str, list[str]] = {"beats": [], "ties": [], "loses to": []}
         for name, other in sorted(self.others.items(), key=lambda item: -item[1].progress.mean()):
-            lead = self.row.lead_over(other)
-            found["beats" if lead.low > 0 else "loses to" if lead.high < 0 else "ties"].append(name)
+            found[self.row.lead_over(other).verdict].append(name)
         return found
 
     @property
     def verdict(self) -> str:
         clauses = [
-            f"{verb} {_listed([self.others[name].name for name in names])}"
+            f"{verb} {listed([self.others[name].name for name in names])}"
             for verb, names in self.standings.items()
             if names
         ]
         return f"In control on {self.task}, {self.row.name} {'; '.join(clauses)}."
 
     def _ranked(self) -> list[tuple[str, Row, str]]:
-        """Each row with its label and its colour, the best first."""
-        rows = [(f"{self.row.name} (this run)", self.row, _OWN)]
-        rows += [(row.name, row, _CONTROL if name in CONTROLS else _METHOD) for name, row in self.others.items()]
+        """Each row with its label and its kind, the best first."""
+        rows = [(f"{self.row.name} (this run)", self.row, "own")]
+        rows += [(row.name, row, "control" if name in CONTROLS else "method") for name, row in self.others.items()]
         return sorted(rows, key=lambda each: -each[1].progress.mean())
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -148,15 +146,7 @@ class Score:
             "Success (more is better)": lambda row: Estimate.of(row.success),
             "Keypoint error, one camera (less is better)": lambda row: row.errors["camera"],
         }
-        figure, ranked = Figure((12, 4.6), layout="constrained"), self._ranked()[::-1]
-        for axes, (title, value) in zip(figure.subplots(1, len(panels), sharey=True), panels.items(), strict=True):
-            for place, (_, row, colour) in enumerate(ranked):
-                mean, low, high = value(row)
-                axes.plot([low, high], [place, place], color=colour, linewidth=2)
-                axes.plot(mean, place, "o", color=colour, markersize=5)
-            axes.set_yticks(range(len(ranked)), [label for label, *_ in ranked], parse_math=False)
-            axes.set_xlabel(title)
-            axes.grid(alpha=0.25)
-            axes.spines[["top", "right"]].set_visible(False)
-        figure.suptitle(f"{self.task}: means and 95% intervals. Controls are grey.")
-        return figure
+        ranked = self._ranked()
+        values = {title: [value(row) for _, row, _ in ranked] for title, value in panels.items()}
+        title = f"{self.task}: means and 95% intervals. Controls are grey."
+        return pictures.intervals(title, [(label, kind) for label, _, kind in ranked], values)

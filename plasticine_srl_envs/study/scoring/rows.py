@@ -17,6 +17,11 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
+    @property
+    def verdict(self) -> str:
+        """If it is one encoder's lead over another."""
+        return "beats" if self.low > 0 else "loses to" if self.high < 0 else "ties"
+
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
         """By a bootstrap over each axis, such as (seeds, episodes). Its draws depend on the shape alone."""

@@ -1,6 +1,8 @@
 """The rows that ship: each method's encoder and the controls, measured as the user's is."""
 
+import functools
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from ...representation import shipped
@@ -30,5 +32,6 @@ def source(name: str, task: str) -> str:
     return str(own) if (own := shipped.path(task, name)).exists() else name
 
 
-def rows(task: str) -> dict[str, Row]:
+@functools.cache
+def rows(task: str) -> Mapping[str, Row]:
     return {name: Row.read(record) for name, record in json.loads(path(task).read_bytes()).items()}
