@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: install demo test test-all lint bench bench-gpu
+.PHONY: install demo test test-all lint docs bench bench-gpu
 
 install: .venv/installed
 
@@ -18,7 +18,7 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 test: lint
 	$(PYTEST) -m 'not slow'
 
-test-all: lint
+test-all: lint docs
 	$(PYTEST)
 
 # mypy and import-linter do not follow setuptools' mapping of wrappers/ and agents/, so they read an installed copy.
@@ -29,6 +29,10 @@ lint: install
 	$(BIN)/python -m pip install --quiet --no-deps --no-compile --target build/typecheck .
 	cd build/typecheck && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
 	$(BIN)/mypy build/typecheck/plasticine_srl_envs
+
+# A broken link is a warning, and so an error.
+docs: install
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs --doctree-dir build/doctrees . build/docs
 
 bench: install .venv-genesis/installed
 	$(BIN)/python benchmarks/speed.py --genesis .venv-genesis/bin/python

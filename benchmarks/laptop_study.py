@@ -76,7 +76,8 @@ def report(study):
         for name in ("ranking", "ablations", *(f"curves-{plan.folder.name}" for plan in fixed)):
             shutil.copy(Path(folder, f"figure-{name}.png"), DOCS / "images" / f"study-{name}.png")
     for ranking in standings.rankings(ranked):
-        header, *rows = standings.table(ranking)
+        shown = slice(-len(ranked) if ranking.title == "Score" else None)  # score.md has each task's.
+        header, *rows = (line[shown] for line in standings.table(ranking))
         publish("results.md", ranking.title.lower(), table(header, rows))
     publish("results.md", "claim", "\n".join(f"- **{p.task.file.name}.** {findings.central_claim(p)}" for p in fixed))
     for plan in fixed:

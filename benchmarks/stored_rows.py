@@ -47,14 +47,6 @@ if __name__ == "__main__":
     publish("score.md", "verdict", f"> {example.verdict}")
     order = sorted(stored.TITLES, key=lambda name: -sum(rows[name].control.mean for rows in ROWS.values()))
     publish("score.md", "rows", table(["", *RANDOM_TASKS], [[stored.TITLES[name], *control(name)] for name in order]))
-    lines = [
-        [
-            f"Over {stored.TITLES[name]}",
-            *(result.cell(rows["slices"].lead_over(rows[name]), 3) for rows in ROWS.values()),
-        ]
-        for name in ("autoencoder", "diffsrl", "e2c", "supervised")
-    ]
-    publish("results.md", "slices", table(["Slices' lead in progress", *RANDOM_TASKS], lines))
     trained = [name for name in (*stored.METHODS, "supervised") if name != "forward"]
     titles = readouts.READOUTS | {key: f"Keypoints, {title.lower()}" for key, title in readouts.VIEWS.items()}
     lines = [[title, agreement(key, stored.TITLES), agreement(key, trained)] for key, title in titles.items()]

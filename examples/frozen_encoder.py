@@ -1,14 +1,12 @@
 """An encoder of your own that needs no training: subclass `LatentObservation` and write `encode`.
 
-python examples/frozen_encoder.py
-plasticine mbpo Rope --encoder examples/frozen_encoder.py:SoftOccupancy --out runs/occupancy
+plasticine score RandomPush --encoder examples/frozen_encoder.py:SoftOccupancy --out runs/occupancy
 """
 
 import gymnasium as gym
 import torch
 from torch import Tensor
 
-from plasticine_srl_envs.agents import MBPO
 from plasticine_srl_envs.wrappers import LatentObservation
 
 
@@ -23,9 +21,3 @@ class SoftOccupancy(LatentObservation):
         centers = torch.linspace(0, 1, self.cells).to(points)
         x, z = (torch.exp(-(((points[..., axis, None] - centers) * self.cells) ** 2)) for axis in (0, 2))
         return (x.mT @ z).flatten(1) * self.cells / points.shape[1]
-
-
-if __name__ == "__main__":
-    env = SoftOccupancy(gym.make("PlasticineRope-v0", n_particles=300))
-    returns = MBPO(env, seed=0).learn(episodes=15).returns
-    print(f"The return went from {returns[0]:.0f} to {returns[-1]:.0f}.")

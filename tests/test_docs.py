@@ -2,10 +2,8 @@
 
 import functools
 import re
-import runpy
 import shlex
 import shutil
-import sys
 
 import gymnasium as gym
 import pytest
@@ -14,6 +12,7 @@ import yaml
 from support import ROOT, SMALL
 
 from plasticine_srl_envs import cli
+from plasticine_srl_envs.study.scheduling.sizes import NOTES, PRESETS
 from plasticine_srl_envs.tasks.names import TASKS
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -30,7 +29,7 @@ def test_python_blocks_run(page, tmp_path, monkeypatch, checkpoint, data):
     shutil.copytree(ROOT / "examples", "examples")
     for name in TASKS:
         monkeypatch.setitem(gym.spec(f"Plasticine{name}-v0").kwargs, "n_particles", 4 * SMALL)
-    assert snippets.run(page, [(r"epochs=\d+", "epochs=1")]) > 0
+    assert snippets.run(page) > 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
@@ -39,7 +38,7 @@ def test_commands_parse_and_links_lead_somewhere(page, monkeypatch):
         return functools.wraps(verb)(lambda *arguments, **options: called.append(verb.__name__))
 
     text, called = page.read_text("utf-8"), []
-    monkeypatch.setattr(cli, "_VERBS", [parse_only(verb) for verb in cli._VERBS])
+    monkeypatch.setattr(cli, "VERBS", [parse_only(verb) for verb in cli.VERBS])
     for line in re.findall(r"(?m)^plasticine (.*)", text):
         cli.main(shlex.split(line, comments=True))
         assert called.pop() == line.split()[0]
@@ -60,11 +59,20 @@ def test_task_files_are_those_that_the_docs_show(name, page):
     assert any(yaml.safe_load(block).items() <= example.items() for block in shown)
 
 
-@pytest.mark.parametrize(
-    ("name", "printed"), [("frozen_encoder", r"from -?\d+ to \d\d+"), ("trainable_encoder", "85 values")]
-)
 @pytest.mark.slow
-def test_examples_run(name, printed, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", [name, str(tmp_path / "run")])
-    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
-    assert re.search(printed, capsys.readouterr().out)
+def test_the_tutorial_gives_what_it_says(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    snippets.run(ROOT / "docs" / "tutorial.md", shorter={})
+    printed = capsys.readouterr().out
+    assert int(re.search(r"success (\d+)%, return .* over 100 episodes", printed)[1]) > 50
+    assert re.search(r"Moments beats blind; ties centroid; loses to .* untrained", printed)
+    assert re.search(r"Quantiles beats [^;]*untrained[^;]*; ties [^;]*DiffSRL", printed)
+    assert (tmp_path / "push.png").exists()
+
+
+def test_every_page_is_in_the_readme_and_the_study_has_its_presets():
+    readme, study = ((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/study.md"))
+    assert [page.name for page in PAGES[1:] if f"]({page.relative_to(ROOT)}) |" not in readme] == []
+    for name in NOTES.keys() - {"horizons"}:
+        sizes = " | ".join(f"{getattr(preset, name):,}" for preset in PRESETS.values())
+        assert re.search(rf"`--{name.replace('_', '-')}` .* {re.escape(sizes)} \|\n", study), name

@@ -11,7 +11,7 @@ from .agents import mbpo, minari, optimize, play, td3
 from .encoders import collect, evaluate, export, score, train
 from .studies import demo, fit, study
 
-_VERBS: Sequence[Callable[..., None]] = (
+VERBS: Sequence[Callable[..., None]] = (
     demo,
     score,
     collect,
@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     memory.keep_freed()
     try:
         tyro.extras.subcommand_cli_from_dict(
-            {verb.__name__: verb for verb in _VERBS},
+            {verb.__name__: verb for verb in VERBS},
             prog="plasticine",
             description="Soft-body manipulation on a differentiable simulator. Start with `plasticine demo`.",
             args=(sys.argv[1:] if arguments is None else arguments) or ["--help"],

@@ -33,7 +33,7 @@ class Sensor(BaseModel, abc.ABC):
 
     @abc.abstractmethod
     def observe(self, points: Tensor, tools: Sequence[Tool] = (), state: Tensor | None = None) -> Tensor:
-        """(batch, *shape) from particles (batch, n, 3), and any tools that may hide them with their state (batch, k).
+        """A view of each cloud (batch, n, 3). Any `tools` may hide particles, and need their `state` (batch, k).
 
         Gradients reach the particles that were seen.
         """
