@@ -9,6 +9,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pytest
 import torch
 
 from plasticine_srl_envs.wrappers import LatentObservation
@@ -120,3 +121,8 @@ def python(code, *arguments):
         result = subprocess.run(command, capture_output=True, text=True, timeout=240, cwd=folder, env=environment)
     assert result.returncode == 0, result.stderr[-3000:]
     return result
+
+
+def quick_if(condition, value, **options):
+    """A test's parameter, which otherwise is left to `make test-all`."""
+    return pytest.param(value, marks=() if condition else pytest.mark.slow, **options)

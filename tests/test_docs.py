@@ -9,17 +9,19 @@ import gymnasium as gym
 import pytest
 import snippets
 import yaml
-from support import ROOT, SMALL
+from support import ROOT, SMALL, quick_if
 
 from plasticine_srl_envs import cli
 from plasticine_srl_envs.study.scheduling.sizes import NOTES, PRESETS
 from plasticine_srl_envs.tasks.names import TASKS
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+FIRST_READ = ("README", "tutorial", "your-encoder", "score")
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda p: p.name
+    "page",
+    [quick_if(page.stem in FIRST_READ, page, id=page.name) for page in PAGES if "```python" in page.read_text("utf-8")],
 )
 def test_python_blocks_run(page, tmp_path, monkeypatch, checkpoint, data):
     monkeypatch.chdir(tmp_path)

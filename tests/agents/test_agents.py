@@ -36,6 +36,7 @@ def test_the_subclass_of_the_readme_learns_under_mbpo():
     assert max(returns[-5:]) > returns[0] + 60
 
 
+@pytest.mark.slow
 def test_the_policys_gradient_through_encoder_and_simulator_agrees_with_finite_differences(checkpoint):
     env = LearnedObservation(make("Chopsticks", dtype="float64", max_episode_steps=6), checkpoint())
     agent = MBPO(env, seed=0).learn(3)

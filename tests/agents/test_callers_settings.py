@@ -59,6 +59,7 @@ def learned(kind):
 
 
 @pytest.mark.parametrize("kind", AGENTS)
+@pytest.mark.slow
 def test_an_agent(kind):
     before, expected = generators(), learned(kind)
     for name, setting in SETTINGS.items():

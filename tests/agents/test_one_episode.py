@@ -89,6 +89,7 @@ def test_a_subclass_of_the_env_is_refused_by_name_and_td3_obeys_it(kind, method)
 
 @pytest.mark.parametrize("task", [lump, varying])
 @pytest.mark.parametrize("kind", DESCENDING)
+@pytest.mark.slow
 def test_recorders_see_the_episodes_that_were_trained_on(kind, task, tmp_path):
     settings = {"batch": 1} if kind is MBPO else {}
     video = RecordVideo(own(task(), render_mode="rgb_array"), tmp_path / "videos", lambda episode: episode == 1)

@@ -67,6 +67,7 @@ def test_the_split_that_a_larger_machine_makes_gives_the_same_results(monkeypatc
 
 
 @pytest.mark.parametrize(("batch", "workers"), [(3, 2), (1, 3)], ids=["envs take turns", "an env has a crew"])
+@pytest.mark.slow
 def test_the_gpu_schedule_gives_the_same_results_on_the_cpu(monkeypatch, batch, workers):
     task, other = (small("Chopsticks", dtype="float64", n_particles=300) for _ in range(2))
     actions = push(task, 2, batch)

@@ -8,6 +8,7 @@ from support import make, python
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
 
 
+@pytest.mark.slow
 def test_importing_and_constructing_are_silent_and_start_nothing():
     code = """
         import importlib, io, os, pkgutil, socket, sys

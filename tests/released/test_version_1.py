@@ -20,6 +20,7 @@ from plasticine_srl_envs.representation.encoder import decoder_weights
 from plasticine_srl_envs.representation.networks import PointDecoder
 from plasticine_srl_envs.storage.datasets import Dataset
 from plasticine_srl_envs.study.recipes import Observation, Recipe
+from plasticine_srl_envs.study.scheduling.sizes import preset_for
 from plasticine_srl_envs.wrappers import CameraObservation, DownsampleObservation, LearnedObservation
 
 #: Float32 rounds differently on another processor. A return sums 50 rewards, so it has 50 times the room.
@@ -139,3 +140,12 @@ def test_a_run_of_a_shipped_encoder_still_finds_the_pcn_by_its_name(numbers):
 
     assert checkpoint("mbpo") == shipped.path("Rope", "diffsrl", "pcn")
     assert checkpoint("new") == shipped.path("Rope", "diffsrl")
+
+
+def test_a_study_goes_on_with_what_its_preset_meant(numbers):
+    assert preset_for(Path("study"), "laptop", overwrite=False).of_paper == {
+        **{"n_particles": 2048, "windows": 1800, "iterations": 20, "epochs": 3, "diffsrl_epochs": 1},
+        **{"decoder_epochs": 1, "test_windows": 150, "encoder_seeds": 3, "policy_seeds": 3, "ablation_seeds": 1},
+        **{"mbpo_episodes": 60, "td3_episodes": 200, "td3_random_steps": 2500, "horizons": (1, 3, 5, 7, 10)},
+    }
+    assert preset_for(Path("study"), "laptop", overwrite=True) == preset_for(Path("new"), "laptop", overwrite=False)

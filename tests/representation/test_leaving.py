@@ -24,6 +24,7 @@ def cloud(batch, n):
 @pytest.mark.parametrize(
     ("task", "network"), [("RandomRope", None), pytest.param("Rope", "pcn", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_onnx_gives_the_same_latent_for_any_number_of_points(task, network, tmp_path):
     line = ["export", "diffsrl", "--task", task, "--out", str(tmp_path / "a.onnx")]
     cli.main(line + ["--network", network] * bool(network))

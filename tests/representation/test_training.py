@@ -189,6 +189,7 @@ def test_resumed_training_equals_unbroken_training_and_keeps_the_best_weights(da
     assert list((tmp_path / "whole" / "tensorboard").iterdir())
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_extended_by_more_epochs_even_if_that_is_interrupted(data, tmp_path, monkeypatch):
     def run(name, epochs, **other):
         train(data(), tmp_path / name, "supervised", Training(epochs=epochs, batch_size=10, **other))

@@ -99,6 +99,7 @@ def test_a_users_network_and_method_by_import_path(run, fails, data, monkeypatch
 
 
 @pytest.mark.parametrize("method", ["autoencoder", "inverse", None])
+@pytest.mark.slow
 def test_evaluate_with_its_own_decoder_or_a_new_one(run, data, checkpoint, tmp_path, method):
     encoder = checkpoint(method, network="pcn" if method == "autoencoder" else None) if method else "downsample"
     printed = run("evaluate --out e --windows 4 --horizon 3 --decoder-epochs 1 --encoder", encoder, data("Chopsticks"))

@@ -92,5 +92,5 @@ def test_a_study_has_as_many_workers_as_cores_and_memory_allow(tmp_path, monkeyp
 
 def test_a_jobs_estimate_is_what_was_timed_times_how_often_it_is_done(tmp_path, monkeypatch):
     monkeypatch.setattr(timing, "trained_window", lambda task, device, n, *_: 1 + n / 1024)
-    (plan,) = Study(tmp_path, PRESETS["laptop"], Scope(tasks=("Rope",), methods=("cfm",))).plans
-    assert plan.training["cfm"][0].cost.seconds() == pytest.approx(3 * 1500 * (1 + 2048 / 1024))
+    (plan,) = Study(tmp_path, PRESETS["paper"], Scope(tasks=("Rope",), methods=("cfm",))).plans
+    assert plan.training["cfm"][0].cost.seconds() == pytest.approx(40 * 5000 * (1 + 8192 / 1024))

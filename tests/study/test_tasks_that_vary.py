@@ -36,8 +36,8 @@ def run(folder, monkeypatch, capsys):
 @pytest.mark.parametrize(
     "line",
     [
-        "mbpo --encoder keypoints --batch 2",
-        "mbpo --encoder blind --envs 2",
+        pytest.param("mbpo --encoder keypoints --batch 2", marks=pytest.mark.slow),
+        pytest.param("mbpo --encoder blind --envs 2", marks=pytest.mark.slow),
         "mbpo --encoder downsample --sensor score --batch 2",
         "td3 --encoder centroid --random-steps 4",
     ],

@@ -85,6 +85,7 @@ def test_a_camera_passes_both_on_and_draws_its_points_afresh():
 @pytest.mark.parametrize(
     ("observation", "cameras"), [("cloud", 0), ("camera", 0), ("depth", 0), ("tracked", 0), ("camera", 2)]
 )
+@pytest.mark.slow
 def test_an_encoder_is_given_its_own_view_of_the_goal_with_no_tool_in_the_way(observation, cameras, checkpoint):
     def wrap(env, **camera):
         env = CameraObservation(env, cameras, 64, **camera) if cameras else env

@@ -6,7 +6,7 @@ import pytest
 import torch
 from stable_baselines3 import TD3
 from stable_baselines3.common.env_checker import check_env
-from support import SMALL, Moments, make, make_vec
+from support import SMALL, Moments, make, make_vec, quick_if
 from torch import nn
 
 from plasticine_srl_envs import wrappers
@@ -40,7 +40,7 @@ def runs_everywhere(wrapper, task, **arguments):
 
 
 @pytest.mark.parametrize("task", [pytest.param("Rope", marks=pytest.mark.slow), "Chopsticks"])
-@pytest.mark.parametrize("name", LEARNED)
+@pytest.mark.parametrize("name", [quick_if(name == "DiffSRL", name) for name in LEARNED])
 def test_learned_wrappers_run_under_both_agents(name, task, checkpoint):
     runs_everywhere(getattr(wrappers, f"{name}Observation"), task, checkpoint=checkpoint(name.lower(), task))
 
@@ -52,6 +52,7 @@ def test_fixed_wrappers_run_under_both_agents(wrapper, task):
 
 
 @pytest.mark.parametrize(("observation", "network"), [("camera", "pointnet"), ("depth", "cnn"), ("tracked", "mlp")])
+@pytest.mark.slow
 def test_encoders_of_partial_observations_run_under_both_agents(observation, network, checkpoint):
     path = checkpoint("diffsrl", "Chopsticks", observation)
     assert Encoder.load(path).description.network == network

@@ -4,7 +4,7 @@ A job's seconds are how often it does each thing, times what that took in `timin
 built-in ones that they are most like, so that only workers run them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -150,7 +150,7 @@ class RankingCosts:
         )
         self._task = "RandomRope" if file.is_built_in else task  # The four take about as long.
 
-    def _cost(self, pieces: dict[str, float], disk: float, memory: float) -> Cost:
+    def _cost(self, pieces: Mapping[str, float], disk: float, memory: float) -> Cost:
         def seconds() -> float:
             updates = [timing.mbpo_update(task, self._device) for task in (self._task, "RandomRope")]
             return float(sum(count * np.dot(_IN_UPDATES[piece], updates) for piece, count in pieces.items()))

@@ -59,8 +59,8 @@ class RankingPlan(Plan):
     def _training(self, entry: Entry, seed: int, is_start: bool = False) -> Job:
         data, name = self._data(), f"train-{entry.name}-{seed}"
         if not entry.method:
-            function = partial(controls.write_untrained, data.folder, seed=seed)
-            return self._add("Training", name, function, self._costs.training(0), data)
+            untrained = partial(controls.write_untrained, data.folder, seed=seed)
+            return self._add("Training", name, untrained, self._costs.training(0), data)
         kind, start = methods.find(entry.method), []
         own: dict[str, Any] = {"epochs": self.sizes.ranking_epochs}
         if not is_start and (kind is methods.AutoEncoder or issubclass(kind, methods.DiffSRL)):
