@@ -40,8 +40,8 @@ _IN_UPDATES = {
     "simulated window": (0.05, 0),
     "score": (100, 0),
     "mbpo": (1, 0),
-    "td3": (1.2, 2),
-    "reports of a policy": (12, 4),
+    "td3": (0.8, 1.3),
+    "reports of a policy": (14, 8),
 }
 
 

@@ -89,12 +89,10 @@ class RankingPlan(Plan):
         observation, needs = self._observation(entry, seed)
         if entry.frozen not in _WITHOUT_CAMERA:
             observation = dataclasses.replace(observation, sensor="score")
+        envs, episodes, settings = 1, self.sizes.ranking_mbpo_updates, {"seed": seed}
         if agent == "td3":
             envs, episodes = policies.ENVS, self.sizes.ranking_td3_episodes
-            settings: dict[str, Any] = {"seed": seed, "episodes": episodes}
-        else:  # By its end the rate has fallen as far as by the end of MBPO's default budget.
-            envs, episodes = 1, self.sizes.ranking_mbpo_updates
-            settings = {"seed": seed, "half_life": episodes / 4}
+            settings["episodes"] = episodes
         recipe = dataclasses.replace(self.recipe, observation=observation)
         function = partial(policies.learn, agent, recipe, episodes=episodes, settings=settings, envs=envs)
         cost = self._costs.policy(agent, episodes)

@@ -85,8 +85,8 @@ PRESETS = {
     "laptop": Sizes(
         ranking_encoder_seeds=1,
         ranking_policy_seeds=2,
-        ranking_mbpo_updates=100,
-        ranking_td3_episodes=50,
+        ranking_mbpo_updates=150,
+        ranking_td3_episodes=64,
         n_particles=512,
         windows=600,
         iterations=10,
