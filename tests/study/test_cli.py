@@ -159,7 +159,7 @@ def test_mistakes_print_one_line_and_write_nothing(fails, data, checkpoint, tmp_
 @pytest.mark.slow
 def test_a_stopped_job_resumes_to_the_result_of_an_unbroken_one(run, fails, tmp_path, line, sign, stop, results):
     line, source, broken = f"{line} --n-particles 64", small_frames(tmp_path), tmp_path / "broken"
-    code = "from plasticine_srl_envs import cli; cli.runs.Progress.shortest_interval = 0; cli.main()"
+    code = "from plasticine_srl_envs import cli, storage; storage.runs.Progress.shortest_interval = 0; cli.main()"
     arguments = [sys.executable, "-c", code, *line.split(), source, "--out", broken]
     with subprocess.Popen(
         arguments,
