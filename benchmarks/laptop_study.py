@@ -1,6 +1,6 @@
 """Runs `plasticine study --preset laptop`, and writes its figures into docs/results.md.
 
-    python benchmarks/laptop_study.py [--tasks Rope] [--record-only]
+    python benchmarks/laptop_study.py [--tasks Rope] [--publish-only]
 
 It resumes from runs/laptop-study. Jobs that benchmarks/results/laptop-study records are not repeated, so delete that
 folder to run all anew.
@@ -16,8 +16,7 @@ from common import DOCS, HERE, publish, record, restore, table
 
 from plasticine_srl_envs.storage import files
 from plasticine_srl_envs.study.conduct import Scope, Study
-from plasticine_srl_envs.study.report import findings, standings
-from plasticine_srl_envs.study.report.page import write_report
+from plasticine_srl_envs.study.report import figures, findings, standings
 from plasticine_srl_envs.study.scheduling.plan import STAGES
 from plasticine_srl_envs.study.scheduling.sizes import PRESETS
 from plasticine_srl_envs.support.reporting import duration
@@ -56,29 +55,27 @@ def time_table(study, times):
     def minutes(stage, plan):
         return round(sum(times.get(job.name, 0) for job in plan.jobs.values() if job.stage == stage) / 60)
 
-    rows = [[plan.task.file.name, *(minutes(stage, plan) for stage in STAGES)] for plan in study.plans]
+    stages = [stage for stage in STAGES if any(minutes(stage, plan) for plan in study.plans)]
+    rows = [[plan.task.file.name, *(minutes(stage, plan) or "" for stage in stages)] for plan in study.plans]
     done = f"{sum(job.finished for job in study.jobs)} of {len(study.jobs)} jobs took {duration(times['wall'])}."
-    return f"{done}\n\n{table(['Minutes of one core', *STAGES], rows)}"
+    return f"{done}\n\n{table(['Minutes of one core', *stages], rows)}"
 
 
-def keep(study):
-    record(RESULTS / "jobs.json", study.jobs)
-    times = json.loads(TIMES.read_bytes())
-    files.write_json(RESULTS / TIMES.name, {name: round(seconds, 1) for name, seconds in times.items()})
-    return times
-
-
-def report(study):
-    times = keep(study)
-    ranked, fixed = ([plan for plan in study.plans if plan.task.varies == varies] for varies in (True, False))
+def publish_ranking(plans):
+    """By each measure that has finished."""
+    whole = [ranking for ranking in standings.rankings(plans) if len(ranking.standings) == len(ranking.entries)]
     with tempfile.TemporaryDirectory() as folder:
-        write_report(Path(folder), study.plans, {}, times)
-        for name in ("ranking", "ablations", *(f"curves-{plan.folder.name}" for plan in fixed)):
-            shutil.copy(Path(folder, f"figure-{name}.png"), DOCS / "images" / f"study-{name}.png")
-    for ranking in standings.rankings(ranked):
-        shown = slice(-len(ranked) if ranking.title == "Score" else None)  # score.md has each task's.
+        shutil.copy(figures.ranking(Path(folder), whole), DOCS / "images" / "study-ranking.png")
+    for ranking in whole:
+        shown = slice(-len(plans) if ranking.title == "Score" else None)  # score.md has each task's.
         header, *rows = (line[shown] for line in standings.table(ranking))
         publish("results.md", ranking.title.lower(), table(header, rows))
+
+
+def publish_experiments(fixed):
+    with tempfile.TemporaryDirectory() as name:
+        for path in (figures.ablations(Path(name), fixed[0]), *(figures.curves(Path(name), plan) for plan in fixed)):
+            shutil.copy(path, DOCS / "images" / path.name.replace("figure", "study"))
     publish("results.md", "claim", "\n".join(f"- **{p.task.file.name}.** {findings.central_claim(p)}" for p in fixed))
     for plan in fixed:
         publish("results.md", plan.folder.name, method_table(plan))
@@ -87,17 +84,27 @@ def report(study):
         for row in findings.ablations(fixed[0])
     ]
     publish("results.md", "ablations", table(["The paper's", "Setting", "Measure", "Value"], rows))
+
+
+def report(study):
+    times = json.loads(TIMES.read_bytes())
+    record(RESULTS / "jobs.json", study.jobs)
+    files.write_json(RESULTS / TIMES.name, {name: round(seconds, 1) for name, seconds in times.items()})
+    ranked, fixed = ([plan for plan in study.plans if plan.task.varies == varies] for varies in (True, False))
+    publish_ranking(ranked)
+    if all(job.finished for plan in fixed for job in plan.jobs.values()):
+        publish_experiments(fixed)
     publish("results.md", "time", time_table(study, times))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", default=Scope.tasks)
-    parser.add_argument("--record-only", action="store_true", help="what has finished, also while the study runs")
+    parser.add_argument("--publish-only", action="store_true", help="what has finished, also while the study runs")
     arguments, whole = parser.parse_args(), Study(RUNS, PRESETS["laptop"])
     if not RUNS.exists():
         take_up(whole)
-    if not arguments.record_only:
+    if not arguments.publish_only:
         for name, error in Study(RUNS, whole.sizes, Scope(tasks=tuple(arguments.tasks))).run().items():
             print(f"{name} failed. {error}")
-    (report if all(job.finished for job in whole.jobs) else keep)(whole)
+    report(whole)

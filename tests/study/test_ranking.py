@@ -54,6 +54,7 @@ def test_every_stored_row_has_both_agents_and_those_that_look_get_the_scores_cam
         assert seen.keys() == stored.TITLES.keys()
         assert {name for name, each in seen.items() if each.sensor != "score"} == {"privileged", "blind"}
         assert seen["slices"].encoder == str(shipped.path("RandomRope", "slices"))
+        assert policies["slices"][0].code == files.file_digest(shipped.path("RandomRope", "slices"))
 
 
 @pytest.mark.parametrize("sizes", [{"ranking_epochs": 2}, {"ranking_windows": 300}, {"ranking_encoder_seeds": 2}])

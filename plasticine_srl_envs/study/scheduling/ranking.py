@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...representation import Training, methods, shipped, train
+from ...storage import files
 from .. import controls, policies, scoring
 from ..collection import Collection, collect
 from ..recipes import Observation, Recipe, Simulation
@@ -96,6 +97,8 @@ class RankingPlan(Plan):
         recipe = dataclasses.replace(self.recipe, observation=observation)
         function = partial(policies.learn, agent, recipe, episodes=episodes, settings=settings, envs=envs)
         cost = self._costs.policy(agent, episodes)
+        if _is_made(entry) and not needs:  # A later release may ship other weights, and other scores with them.
+            entry = dataclasses.replace(entry, code=files.file_digest(Path(observation.encoder)))
         return self._add(agent.upper(), f"{agent}-{entry.name}-{seed}", function, cost, *needs, of=entry)
 
 
