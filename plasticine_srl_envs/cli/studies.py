@@ -62,7 +62,7 @@ def study(
     """Rank encoders on the random tasks, run the DiffSRL paper's experiments, and write a report.
 
     Args:
-        preset: quick only tries things out; laptop takes up to four hours on two cores; paper has the paper's sizes.
+        preset: quick only tries things out; laptop is sized for four hours on two cores; paper has the paper's sizes.
         estimate: Only print the time, disk and memory that it would take.
     """
     planned = Study(

@@ -117,7 +117,7 @@ def test_the_report_ranks_what_has_finished_and_keeps_names_as_text(tmp_path):
     (study.plans[0].curves["td3"]["cfm"][1].folder / "results.json").unlink()
     score, mbpo, td3 = standings.rankings(study.plans)
     assert next(iter(score.standings)) == "slices"
-    assert {name: each.rank for name, each in mbpo.standings.items()} == {"cfm": 1, "e2c": 1, "slices": 3}
+    assert {name: each.beaten_by for name, each in mbpo.standings.items()} == {"cfm": 0, "e2c": 0, "slices": 2}
     assert mbpo.verdict(study.plans[1].entries[0].name).startswith("On RandomPush, =<b> beats Slices; loses to ")
     assert list(td3.standings) == ["e2c", "slices"]
     assert ["CFM", "", "", "", "missing", "0.80, 25%"] in standings.table(td3)
@@ -133,7 +133,7 @@ def test_one_seed_gives_no_rank_and_no_verdict(tmp_path):
     study = planned(tmp_path, sizes={"ranking_policy_seeds": 1}, methods=("cfm", "slices"))
     finish(study, {"CFM": 0.9})
     mbpo = standings.Ranking(study.plans, "mbpo")
-    assert [each.rank for each in mbpo.standings.values()] == [None, None]
+    assert [each.beaten_by for each in mbpo.standings.values()] == [None, None]
     assert mbpo.verdicts == ["CFM has no verdict, which takes two seeds of it and of another encoder."]
 
 

@@ -48,11 +48,11 @@ def _played(plan: RankingPlan, measure: str, name: str) -> Played | None:
 
 @dataclass(frozen=True)
 class Standing:
-    """One encoder's place. `rank` is one more than the number of others that beat it."""
+    """One encoder's figures. `beaten_by` counts the others that beat it, if there are seeds enough to tell."""
 
     progress: Estimate
     success: float
-    rank: int | None
+    beaten_by: int | None
 
 
 class Ranking:
@@ -86,10 +86,10 @@ class Ranking:
         whole = {name: list(own.values()) for name, own in self.played.items() if len(own) == len(self.tasks)}
         found = {}
         for name, own in whole.items():
-            rank = 1 + sum(self._beats(other, name) for other in whole)
-            can_rank = any(self.lead(name, other) for other in whole if other != name)
+            can_tell = any(self.lead(name, other) for other in whole if other != name)
+            beaten_by = sum(self._beats(other, name) for other in whole) if can_tell else None
             progress = intervals.mean_of([each.progress for each in own])
-            found[name] = Standing(progress, float(np.mean([each.success for each in own])), rank if can_rank else None)
+            found[name] = Standing(progress, float(np.mean([each.success for each in own])), beaten_by)
         return dict(sorted(found.items(), key=lambda item: -item[1].progress.mean))
 
     def verdict(self, name: str) -> str:
@@ -131,11 +131,11 @@ def cell(estimate: Estimate | None, style: str = ".3f") -> str:
 
 def table(ranking: Ranking) -> list[list[str]]:
     """Of text, with its header first."""
-    lines = [["Encoder", "Rank", "Progress", "Lead over untrained", *ranking.tasks]]
+    lines = [["Encoder", "Beaten by", "Progress", "Lead over untrained", *ranking.tasks]]
     for name in ranking.standings | ranking.entries:
         own, played = ranking.standings.get(name), ranking.played[name]
         lead = ranking.lead(name, UNTRAINED.name) if own and name != UNTRAINED.name else None
-        overall = [findings.number(own.rank, "d"), cell(own.progress), cell(lead, "+.3f")] if own else [""] * 3
+        overall = [findings.number(own.beaten_by, "d"), cell(own.progress), cell(lead, "+.3f")] if own else [""] * 3
         absent = "" if ranking.entries[name].task and played else "missing"  # A checkpoint is of one task.
         cells = {task: f"{each.progress.mean():.2f}, {each.success:.0%}" for task, each in played.items()}
         lines.append([ranking.entries[name].title, *overall, *(cells.get(task, absent) for task in ranking.tasks)])
@@ -152,5 +152,11 @@ def rows(found: Sequence[Ranking]) -> Iterator[dict[str, Any]]:
                 parts[task] = Standing(intervals.mean_of([played.progress]), played.success, None)
             for task, each in parts.items():
                 mean, low, high = (None if math.isnan(value) else value for value in each.progress)
-                figures = {"rank": each.rank, "progress": mean, "low": low, "high": high, "success": each.success}
+                figures = {
+                    "beaten_by": each.beaten_by,
+                    "progress": mean,
+                    "low": low,
+                    "high": high,
+                    "success": each.success,
+                }
                 yield {"measure": ranking.title, "task": task, "encoder": entry.title, **figures}
