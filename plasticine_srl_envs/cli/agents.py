@@ -76,7 +76,7 @@ def td3(
         random_steps: Taken before learning starts.
         noise: The standard deviation of the exploration noise, at the start.
     """
-    if not (preset or overwrite) and (out / "run.json").exists() and runs.is_version_1(out):
+    if not (preset or overwrite) and runs.holds_version_1(out):
         preset = "paper"  # The first release had no other.
     recipe = Recipe(task, env, observation)
     if envs is None:

@@ -50,7 +50,7 @@ def train(
     """
     dataset, kind, settings = Dataset(data), methods.find(method), settings or Training()
     out = Path(out).expanduser()
-    if not (settings.preset or overwrite) and (out / "run.json").exists() and runs.is_version_1(out):
+    if not (settings.preset or overwrite) and runs.holds_version_1(out):
         settings = dataclasses.replace(settings, preset="paper")  # The first release had no other.
     settings = with_preset(settings, network)
     _require_memory(dataset, kind, settings)

@@ -36,6 +36,11 @@ def is_version_1(folder: Path) -> bool:
     return "code" not in read_record(folder)
 
 
+def holds_version_1(folder: Path) -> bool:
+    """Of a folder that may hold no run at all."""
+    return (folder / _RECORD).exists() and is_version_1(folder)
+
+
 def read_ledger(folder: Path) -> Ledger | None:
     """None if nothing in the folder says that it is a run's."""
     if (folder / ledger.NAME).exists():

@@ -152,7 +152,7 @@ class Recipe:
 
     def as_run_in(self, folder: Path) -> "Recipe":
         """A shipped encoder's name meant the PCN in the first release, and still does for a run that it began."""
-        if not (self.observation and (folder / "run.json").exists() and runs.is_version_1(folder)):
+        if not (self.observation and runs.holds_version_1(folder)):
             return self
         own = Path(self.observation.encoder)
         if own.parent != shipped.FOLDER or not (pcn := own.with_stem(f"{own.stem}-pcn")).exists():

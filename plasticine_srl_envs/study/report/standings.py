@@ -12,7 +12,7 @@ from ..scheduling.entries import UNTRAINED
 from ..scheduling.plan import AGENTS
 from ..scheduling.ranking import RankingPlan
 from ..scoring import stored
-from ..scoring.result import listed
+from ..scoring.result import clauses, listed
 from ..scoring.rows import Estimate, Row
 from . import findings, intervals
 
@@ -78,7 +78,7 @@ class Ranking:
         return None if math.isnan(found.low) else found
 
     def _beats(self, name: str, other: str) -> bool:
-        return (lead := self.lead(name, other)) is not None and lead.low > 0
+        return (lead := self.lead(name, other)) is not None and lead.verdict == "beats"
 
     @functools.cached_property
     def standings(self) -> dict[str, Standing]:
@@ -98,11 +98,10 @@ class Ranking:
         for other in self.standings | self.entries:
             if other != name and (lead := self.lead(name, other)):
                 groups[lead.verdict].append(self.entries[other].title)
-        clauses = [f"{verb} {listed(titles)}" for verb, titles in groups.items() if titles]
-        if not clauses:
+        if not any(groups.values()):
             return f"{self.entries[name].title} has no verdict, which takes two seeds of it and of another encoder."
         where = "" if name in self.standings else f"On {listed(list(self.played[name]))}, "
-        return f"{where}{self.entries[name].title} {'; '.join(clauses)}."
+        return f"{where}{self.entries[name].title} {clauses(groups)}."
 
     @property
     def verdicts(self) -> list[str]:

@@ -29,6 +29,8 @@ _TIMED_PARTICLES = (64, 512)
 _ANY_TASK = "Rope"
 #: Bytes of disk. A stored particle has its place in 51 frames an episode, and 18 more values at each window's start.
 _STORED_PARTICLE = 4 * (3 * (EPISODE_STEPS + 1) / splits.WINDOWS_IN_EPISODE + 18)
+#: The same where each episode is drawn, and gives fewer windows.
+_DRAWN_PARTICLE = 200
 _ENCODER, _DECODER, _DECODED_PARTICLE = 3.4e6, 12.8e6, 4 * 3 * 1024
 _POLICY = {"mbpo": 13e6, "td3": 36e6}
 _TEACHING = TEACHER_UPDATES * Collection.iterations
@@ -143,11 +145,8 @@ class PaperCosts:
 class RankingCosts:
     def __init__(self, task: str, device: str, sizes: Sizes) -> None:
         file, self._device, self._windows = files.load(task), device, sizes.ranking_windows
-        self._n, self._steps, self._is_built_in = (
-            file.scene(1).n_particles,
-            timing.episode_steps(task),
-            file.is_built_in,
-        )
+        self._n, self._steps = file.scene(1).n_particles, timing.episode_steps(task)
+        self._is_built_in, self._data_bytes = file.is_built_in, _DRAWN_PARTICLE * self._n * self._windows
         self._task = "RandomRope" if file.is_built_in else task  # The four take about as long.
 
     def _cost(self, pieces: Mapping[str, float], disk: float, memory: float) -> Cost:
@@ -159,11 +158,11 @@ class RankingCosts:
 
     def collection(self) -> Cost:
         pieces = {"collected window": self._windows, "mbpo": (not self._is_built_in) * _TEACHING}
-        return self._cost(pieces, 200 * self._n * self._windows, footprints.collection(self._n, self._windows))
+        return self._cost(pieces, self._data_bytes, footprints.collection(self._n, self._windows))
 
     def training(self, epochs: int, simulates: bool = False) -> Cost:
         memory = footprints.training(self._n, self._windows, 32, 0, False, WINDOW_STEPS * simulates)
-        kept = min(KEPT_BYTES, 200 * self._n * self._windows)
+        kept = min(KEPT_BYTES, self._data_bytes)
         piece = "simulated window" if simulates else "trained window"
         return self._cost({piece: epochs * self._windows}, _ENCODER, memory + kept)
 

@@ -138,5 +138,5 @@ _FIRST_LAPTOP = {
 
 def preset_for(folder: Path, name: str, overwrite: bool) -> Sizes:
     """A study that the first release began goes on with what the name meant then."""
-    is_first = name == "laptop" and not overwrite and (folder / "run.json").exists() and runs.is_version_1(folder)
+    is_first = name == "laptop" and not overwrite and runs.holds_version_1(folder)
     return dataclasses.replace(PRESETS[name], **_FIRST_LAPTOP if is_first else {})  # type: ignore[arg-type]

@@ -46,6 +46,11 @@ def listed(names: Sequence[str]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]
 
 
+def clauses(titles: Mapping[str, Sequence[str]]) -> str:
+    """From whom an encoder "beats", "ties" and "loses to", the end of a sentence."""
+    return "; ".join(f"{verb} {listed(names)}" for verb, names in titles.items() if names)
+
+
 @dataclass(frozen=True, eq=False)
 class Score:
     """What `score` gives. It prints as three tables and a verdict.
@@ -82,12 +87,8 @@ class Score:
 
     @property
     def verdict(self) -> str:
-        clauses = [
-            f"{verb} {listed([self.others[name].name for name in names])}"
-            for verb, names in self.standings.items()
-            if names
-        ]
-        return f"In control on {self.task}, {self.row.name} {'; '.join(clauses)}."
+        titles = {verb: [self.others[name].name for name in names] for verb, names in self.standings.items()}
+        return f"In control on {self.task}, {self.row.name} {clauses(titles)}."
 
     def _ranked(self) -> list[tuple[str, Row, str]]:
         """Each row with its label and its kind, the best first."""
